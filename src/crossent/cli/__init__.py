@@ -1,0 +1,58 @@
+"""The `crossent` command. Each subcommand parses its options, calls the library and prints."""
+
+import importlib
+import importlib.util
+import io
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from crossent.errors import CrossentError
+from crossent.report import visible
+
+# Each is a function in the module of the same name, which imports its work only when it is called.
+COMMANDS = ("score", "explain", "code", "questions")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"crossent {version('crossent')}")
+        raise typer.Exit
+
+
+def _overview(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Cross-entropy: how surprised a model is, and how much of that is its own fault."""
+
+
+def _app() -> typer.Typer:
+    app = typer.Typer(
+        callback=_overview,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    for name in COMMANDS:
+        if importlib.util.find_spec(f"crossent.cli.{name}"):
+            app.command()(getattr(importlib.import_module(f"crossent.cli.{name}"), name))
+    return app
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run the command and exit: with 0, or with 2 and a message on standard error."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        _app()(args, prog_name="crossent")
+    except (CrossentError, OSError) as error:
+        print(*map(visible, str(error).split("\n")), sep="\n", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,76 @@
+"""The options that commands share, and the printing that they ask for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from crossent.errors import CrossentError, import_extra
+from crossent.report import Result, check_output, strict_json, write_text
+
+Json = Annotated[bool, Option("--json", help="Print strict JSON instead of the report.")]
+Html = Annotated[
+    Path | None, Option("--html", metavar="OUT", help="Also write a self-contained page.")
+]
+Bits = Annotated[bool, Option("--bits", help="Give figures in bits instead of nats.")]
+Out = Annotated[
+    Path | None,
+    Option("-o", "--output", metavar="OUT", help="Write to a file (.json, .html or text)."),
+]
+Encoding = Annotated[
+    str, Option("--encoding", metavar="NAME", help="The encoding of the text files read.")
+]
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where a result goes. Make it before the work starts, so that a bad path fails at once.
+
+    `inputs` are the paths or globs that the command reads (None is skipped), and `others` any
+    further files that it writes.
+    """
+
+    json: bool
+    html: Path | None
+    out: Path | None
+    inputs: Sequence[str | Path | None] = ()
+    others: Sequence[Path | None] = ()
+
+    def __post_init__(self) -> None:
+        paths = [path for path in (self.html, self.out, *self.others) if path and str(path) != "-"]
+        for index, path in enumerate(paths):
+            check_output(path, filter(None, self.inputs))
+            if path.resolve() in map(Path.resolve, paths[:index]):
+                raise CrossentError(f"two outputs are both {path}. Give each its own name.")
+        if self.html or self.format == "html":
+            import_extra("jinja2", "report")
+
+    @property
+    def format(self) -> str:
+        """The main output's format: JSON if asked for, else the ending of the name given to -o."""
+        suffix = self.out.suffix.lower().removeprefix(".") if self.out else ""
+        return "json" if self.json else suffix
+
+    def show(self, result: Result) -> None:
+        """Write the page, if one was asked for, then print or write the report."""
+        if self.html:
+            result.write_html(self.html)
+        if self.format == "json":
+            self.write(strict_json(result.to_dict()))
+        elif self.format == "html":
+            self.write(result.to_html())
+        elif self.out:
+            self.write(str(result))
+        else:
+            from crossent.report import terminal
+
+            terminal.show(result.blocks())
+
+    def write(self, text: str) -> None:
+        """Send text to the file of -o, or else to standard output."""
+        if self.out and str(self.out) != "-":
+            write_text(self.out, text + "\n")
+        else:
+            print(text)

@@ -1,0 +1,165 @@
+"""What a report is made of. Every string in a block is plain text, never markup."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+
+from crossent.report.wording import counted
+
+
+@dataclass(frozen=True)
+class Block:
+    """A part of a report. The terminal leaves out those that are `page_only`."""
+
+    page_only: bool = field(default=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Lead(Block):
+    """The conclusion, in one plain sentence."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Note(Block):
+    """A remark, or a warning that the reader should not miss."""
+
+    text: str
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A labelled value with its unit, such as ("Entropy", "1 bit", "what anyone pays")."""
+
+    label: str
+    value: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Figures(Block):
+    """The headline figures."""
+
+    figures: Sequence[Figure]
+
+
+@dataclass(frozen=True)
+class Table(Block):
+    """Rows of text, whole numbers, floats, `Percent`s or None, the most important first.
+
+    The terminal shows the first `terminal_rows` and counts the rest. The page shows them all, and
+    draws bars beside the column named by `bars`.
+    """
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    terminal_rows: int = 10
+    bars: str | None = None
+    caption: str = ""
+
+    @property
+    def numeric(self) -> list[bool]:
+        """For each column, whether it holds numbers."""
+        return [
+            any(isinstance(row[column], Real) for row in self.rows)
+            for column in range(len(self.columns))
+        ]
+
+
+@dataclass(frozen=True)
+class Stack(Block):
+    """One bar, split into labelled parts that add up. A negative part takes back from its end."""
+
+    title: str
+    parts: Mapping[str, float]
+    unit: str
+    caption: str = ""
+
+    def amounts(self) -> list[str]:
+        """Each part as text, with the unit."""
+        return [
+            counted(part, self.unit.removesuffix("s"), self.unit) for part in self.parts.values()
+        ]
+
+    def spans(self) -> list[tuple[float, float]]:
+        """Where each part starts and ends, on a scale of 0 to 1."""
+        finite = sum(part for part in self.parts.values() if 0 < part < math.inf)
+        # An infinite part is drawn three times as long as the rest together.
+        lengths = [
+            (3 * finite or 1.0) if part == math.inf else part if math.isfinite(part) else 0.0
+            for part in self.parts.values()
+        ]
+        scale = sum(length for length in lengths if length > 0) or 1.0
+        spans, position = [], 0.0
+        for length in lengths:
+            start, position = position, position + length / scale
+            spans.append((min(start, position), max(start, position)))
+        return spans
+
+
+@dataclass(frozen=True)
+class Bars(Block):
+    """A horizontal bar for each label and series, the most important label first."""
+
+    title: str
+    labels: Sequence[object]
+    series: Mapping[str, Sequence[float]]
+    unit: str
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Histogram(Block):
+    """Counts between finite `edges`, of which there is one more. The terminal leaves it out."""
+
+    title: str
+    edges: Sequence[float]
+    counts: Sequence[float]
+    x_label: str
+    y_label: str = "rows"
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Line:
+    """A series of points. `sizes`, if given, says how much data lies behind each."""
+
+    label: str
+    x: Sequence[float]
+    y: Sequence[float]
+    sizes: Sequence[float] | None = None
+
+    def points(self) -> list[tuple[float, float, float]]:
+        """Each finite point as x, y and a radius from 0 to 1."""
+        sizes = [0.0] * len(self.x) if self.sizes is None else self.sizes
+        return [
+            (x, y, math.sqrt(size))
+            for x, y, size in zip(self.x, self.y, proportions(sizes), strict=True)
+            if math.isfinite(x) and math.isfinite(y)
+        ]
+
+
+@dataclass(frozen=True)
+class Lines(Block):
+    """A line chart, which the terminal leaves out.
+
+    With `diagonal`, it is a reliability diagram: both axes run from 0 to 1, and the line y = x is
+    drawn under that name.
+    """
+
+    title: str
+    lines: Sequence[Line]
+    x_label: str
+    y_label: str
+    diagonal: str | None = None
+    caption: str = ""
+
+
+def proportions(values: Sequence[float]) -> list[float]:
+    """Each value's size beside the largest finite one. Infinity is as large as that; NaN is 0."""
+    top = max((abs(value) for value in values if math.isfinite(value)), default=0.0) or 1.0
+    return [0.0 if math.isnan(value) else min(abs(value) / top, 1.0) for value in values]

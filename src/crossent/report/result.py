@@ -1,0 +1,59 @@
+"""The base of every result that people read."""
+
+import html
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from crossent.errors import MissingExtraError
+from crossent.report.blocks import Block
+from crossent.report.files import PathLike, write_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Result(ABC):
+    """A result that prints well in a terminal, a notebook and a page.
+
+    A subclass is a `@dataclass(frozen=True, repr=False)` with a `title`, `blocks` and `to_dict`.
+    """
+
+    title: ClassVar[str]
+
+    @abstractmethod
+    def blocks(self) -> Iterable[Block]:
+        """The report, from its conclusion down."""
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """The result as plain data, with the keys of the command's JSON."""
+
+    def to_html(self) -> str:
+        """The report as one page that needs no network. This needs the `report` extra."""
+        from crossent.report import page
+
+        return page.document(self.title, self.blocks())
+
+    def write_html(self, path: PathLike) -> None:
+        """Write the page of `to_html`, whole or not at all."""
+        write_text(path, self.to_html())
+
+    def plot(self) -> "Figure":
+        """The report's charts as a Matplotlib figure. This needs the `report` extra."""
+        from crossent.report import plot
+
+        return plot.figure(self.blocks())
+
+    def __repr__(self) -> str:
+        from crossent.report import terminal
+
+        return terminal.text(self.blocks())
+
+    def _repr_html_(self) -> str:
+        from crossent.report import page
+
+        try:
+            return page.fragment(self.blocks())
+        except MissingExtraError:
+            return f"<pre>{html.escape(str(self))}</pre>"

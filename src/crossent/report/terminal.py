@@ -1,0 +1,121 @@
+"""Blocks as terminal text. Strings reach Rich only inside `Text`, which reads no markup."""
+
+import io
+from collections.abc import Iterable
+from functools import singledispatch
+
+from rich.console import Console, Group, RenderableType
+from rich.table import Table as Grid
+from rich.text import Text
+
+from crossent.report.blocks import Bars, Block, Figures, Lead, Note, Stack, Table, proportions
+from crossent.report.wording import cell, visible
+
+WIDTH = 100
+BAR_WIDTH = 48
+BAR_ROWS = 10
+# Each part of a stack has a texture as well as a colour, so that plain text tells them apart.
+FILLS = (("█", "blue"), ("▒", "yellow"), ("░", "green"), ("▓", "magenta"))
+
+
+def show(blocks: Iterable[Block]) -> None:
+    """Print the blocks: in colour and to the window's width, if standard output is a terminal."""
+    console = Console(force_jupyter=False)
+    if console.is_terminal:
+        console.print(_layout(blocks), width=min(console.width, WIDTH))
+    else:
+        print(text(blocks))
+
+
+def text(blocks: Iterable[Block]) -> str:
+    """The blocks as plain text."""
+    buffer = io.StringIO()
+    console = Console(file=buffer, width=WIDTH, color_system=None, force_jupyter=False)
+    console.print(_layout(blocks))
+    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
+
+
+def _layout(blocks: Iterable[Block]) -> Group:
+    """A blank line between blocks, except in a run of notes."""
+    parts: list[RenderableType] = []
+    previous = None
+    for block in blocks:
+        if block.page_only or (drawn := _draw(block)) is None:
+            continue
+        if previous and not (isinstance(block, Note) and isinstance(previous, Note)):
+            parts.append(Text())
+        parts.append(drawn)
+        previous = block
+    return Group(*parts)
+
+
+def _text(value: object, style: str = "") -> Text:
+    return Text(visible(value), style, overflow="fold")
+
+
+@singledispatch
+def _draw(block: Block) -> RenderableType | None:
+    return None
+
+
+@_draw.register
+def _lead(block: Lead) -> RenderableType:
+    return _text(block.text, "bold")
+
+
+@_draw.register
+def _note(block: Note) -> RenderableType:
+    return _text(f"Warning: {block.text}", "yellow") if block.warning else _text(block.text)
+
+
+@_draw.register
+def _figures(block: Figures) -> RenderableType:
+    grid = Grid.grid(padding=(0, 2))
+    for figure in block.figures:
+        grid.add_row(_text(figure.label), _text(figure.value, "bold"), _text(figure.detail, "dim"))
+    return grid
+
+
+@_draw.register
+def _table(block: Table) -> RenderableType:
+    grid = Grid(box=None, pad_edge=False, header_style="dim")
+    for column, numeric in zip(block.columns, block.numeric, strict=True):
+        grid.add_column(_text(column), justify="right" if numeric else "left", max_width=40)
+    for row in block.rows[: block.terminal_rows]:
+        grid.add_row(*(_text(cell(value)) for value in row))
+    return _titled(block.title, grid, hidden=len(block.rows) - block.terminal_rows)
+
+
+@_draw.register
+def _stack(block: Stack) -> RenderableType:
+    bar, legend = Text(), []
+    for index, (label, amount, (start, end)) in enumerate(
+        zip(block.parts, block.amounts(), block.spans(), strict=True)
+    ):
+        fill, colour = FILLS[index % len(FILLS)]
+        first, last = round(start * BAR_WIDTH), round(end * BAR_WIDTH)
+        bar = Text.assemble(bar[:first], (fill * (last - first), colour), bar[last:])
+        legend.append(Text.assemble((fill, colour), visible(f" {label} {amount}")))
+    return _titled(block.title, Group(bar, Text("   ").join(legend)))
+
+
+@_draw.register
+def _bars(block: Bars) -> RenderableType:
+    grid = Grid.grid(padding=(0, 2))
+    rows = [
+        ("" if index else label, name if len(block.series) > 1 else "", values[row], index)
+        for row, label in enumerate(block.labels[:BAR_ROWS])
+        for index, (name, values) in enumerate(block.series.items())
+    ]
+    lengths = proportions([value for _, _, value, _ in rows])
+    for (label, name, value, index), length in zip(rows, lengths, strict=True):
+        fill, colour = FILLS[index % len(FILLS)]
+        bar = Text.assemble((fill * round(length * BAR_WIDTH / 2), colour), f" {cell(value)}")
+        grid.add_row(_text(label), bar, _text(name, "dim"))
+    return _titled(f"{block.title} ({block.unit})", grid, hidden=len(block.labels) - BAR_ROWS)
+
+
+def _titled(title: str, body: RenderableType, hidden: int = 0) -> Group:
+    heading = [_text(title, "bold")] if title else []
+    rest = [Text(f"and {hidden:,} more", "dim")] if hidden > 0 else []
+    return Group(*heading, body, *rest)
