@@ -1,0 +1,220 @@
+"""A column's cells as numbers, lists of numbers or labels, however people spell them."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from crossent.errors import TableError
+from crossent.tables.buffers import from_numpy, text_bytes, to_numpy
+
+_MISSING = r"(?i)^(|na|n/a|#n/a|<na>|nan|null|\\n|\?|-)$"
+_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_THOUSANDS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+$"
+
+
+def is_missing(text: str) -> bool:
+    """Whether a cell is empty, or one of the usual ways to write that: NA, NaN, null…"""
+    return re.match(_MISSING, text) is not None
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A column as its distinct texts, and for each row the index of its text."""
+
+    codes: NDArray[np.int32]
+    texts: pa.Array
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The distinct texts. An empty cell is the empty string."""
+        return list(self.texts.to_pylist())
+
+    def hashes(self) -> NDArray[np.uint64]:
+        """A number for each distinct text, the same in every batch and process."""
+        data, bounds = text_bytes(self.texts)
+        lengths = np.diff(bounds)
+        place = np.arange(len(data)) - np.repeat(bounds[:-1], lengths)
+        terms = scramble((place << 8) + data)
+        running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
+        return np.diff(running[bounds])
+
+
+def scramble(numbers: NDArray[np.integer]) -> NDArray[np.uint64]:
+    """Evenly spread 64-bit hashes of integers: two rounds of multiply and shift."""
+    bits = numbers.astype(np.uint64)
+    for odd in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
+        bits *= np.uint64(odd)
+        bits ^= bits >> np.uint64(32)
+    return bits
+
+
+@dataclass(frozen=True)
+class Column:
+    """Some cells of one column, and where they came from."""
+
+    name: str
+    cells: pa.Array
+    source: str
+    rows: NDArray[np.int64]
+
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(self, cells=self.cells[rows], rows=self.rows[rows])
+
+    def where(self, index: int | np.integer) -> str:
+        """The place of a cell, for an error: `row 12 of preds.csv`."""
+        return f"row {self.rows[index]} of {self.source}"
+
+    def text(self) -> pa.Array:
+        """The cells as Arrow strings, without stray spaces, and with 12.0 written as 12."""
+        try:
+            return _tidy(self.cells)
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+            raise TableError(
+                f"column {self.name!r} of {self.source} holds {self.cells.type}, not single values"
+            ) from None
+
+    def texts(self) -> list[str]:
+        """The cells as Python strings. An empty cell is the empty string."""
+        return list(self.text().to_pylist())
+
+    def labels(self) -> Labels:
+        """The cells as codes for their texts: fast when few of them differ."""
+        if pa.types.is_nested(self.cells.type):
+            self.text()
+        cells = self.cells
+        if pa.types.is_dictionary(cells.type) and cells.null_count:
+            cells = cells.dictionary_decode()
+        if not pa.types.is_dictionary(cells.type):
+            cells = _widen(cells).dictionary_encode(null_encoding="encode")
+        tidy = replace(self, cells=cells.dictionary).text().dictionary_encode()
+        codes = to_numpy(cells.indices.cast(pa.int32()), np.int32)
+        if len(tidy.dictionary) < len(tidy):
+            codes = to_numpy(tidy.indices, np.int32)[codes]
+        return Labels(codes, tidy.dictionary)
+
+    def numbers(self) -> NDArray[np.float64]:
+        """The cells as numbers, NaN where missing. Decimal commas and percent signs are read."""
+        values, unreadable = self.try_numbers()
+        if unreadable is not None and unreadable.any():
+            index = int(unreadable.argmax())
+            text = self[index : index + 1].texts()[0]
+            problem = (
+                "could have a decimal comma or a thousands comma. Write it without the comma"
+                if re.match(_THOUSANDS, text)
+                else "is not a number"
+            )
+            raise TableError(f"{self.where(index)}: {text[:60]!r} in {self.name!r} {problem}")
+        return values
+
+    def try_numbers(self) -> tuple[NDArray[np.float64], NDArray[np.bool_] | None]:
+        """The cells as numbers or NaN, and which are unreadable (None when all is plain)."""
+        if (plain := plain_numbers(self.cells)) is not None:
+            return plain, None
+        text = self.text()
+        spelled = pc.replace_substring(pc.replace_substring(text, ",", "."), "−", "-")
+        spelled = pc.replace_substring(pc.replace_substring(spelled, " %", "%"), "%", "e-2")
+        readable = ~_ambiguous_commas(text)
+        values = plain_numbers(spelled)
+        if values is None:
+            spelled = pc.replace_substring(pc.utf8_normalize(spelled, "NFKC"), " e-2", "e-2")
+            readable &= _matches(spelled, _NUMBER)
+            values = np.full(len(text), np.nan)
+            values[readable] = plain_numbers(spelled.filter(from_numpy(readable)))
+        return values, None if readable.all() else ~readable & ~_matches(text, _MISSING)
+
+    def holds_lists(self) -> bool:
+        """Whether the cells are lists, or text such as `[0.1, 0.9]`."""
+        if _is_list(self.cells.type):
+            return True
+        return _is_text(self.cells.type) and bool(
+            _matches(self[:50].text(), r"^(array\(|tensor\()?[\[(]\s*[-+.\d]").any()
+        )
+
+    def lists(self, length: int | None = None) -> NDArray[np.float64]:
+        """Lists of one `length` as the rows of a matrix. An empty cell gives a row of NaN."""
+        cells = self.cells if _is_list(self.cells.type) else _split_lists(self.text())
+        lengths = to_numpy(pc.list_value_length(cells).cast(pa.int64()), np.int64)
+        filled = lengths > 0
+        length = length or int(lengths[filled.argmax()])
+        if (uneven := filled & (lengths != length)).any():
+            index = uneven.argmax()
+            raise TableError(
+                f"{self.where(index)}: {self.name!r} lists {lengths[index]} values, not {length}"
+            )
+        items = cells.flatten()
+        values = plain_numbers(items)
+        if values is None:
+            values = replace(self, cells=items, rows=np.repeat(self.rows, lengths)).numbers()
+        if filled.all():
+            return values.reshape(-1, length)
+        matrix = np.full((len(cells), length), np.nan)
+        matrix[filled] = values.reshape(filled.sum(), length)
+        return matrix
+
+
+def plain_numbers(cells: pa.Array) -> NDArray[np.float64] | None:
+    """The cells as numbers if Arrow can read every one as it stands, which is the fast way."""
+    try:
+        if _is_text(cells.type):
+            cells[:8].cast(pa.float64())  # A failing cast is slow: it writes a message per cell.
+        return to_numpy(cells.cast(pa.float64(), safe=False), np.float64, np.nan)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
+
+
+def _tidy(cells: pa.Array) -> pa.Array:
+    text = _widen(cells).cast(pa.string())
+    if text.null_count:
+        text = pc.coalesce(text, pa.StringArray.from_buffers(len(text), *_blanks(len(text))))
+    text = pc.utf8_trim_whitespace(text)
+    if (text_bytes(text)[0] == ord(".")).any():
+        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+    return text
+
+
+def _blanks(count: int) -> tuple[pa.Buffer, pa.Buffer]:
+    return pa.py_buffer(np.zeros(count + 1, np.int32)), pa.py_buffer(b"")
+
+
+def _widen(cells: pa.Array) -> pa.Array:
+    """The cells in a type for which Arrow has all its functions."""
+    if pa.types.is_float16(cells.type):
+        return cells.cast(pa.float32())
+    if pa.types.is_string_view(cells.type) or pa.types.is_null(cells.type):
+        return cells.cast(pa.string())
+    return cells
+
+
+def _ambiguous_commas(text: pa.Array) -> NDArray[np.bool_]:
+    """Cells such as 1,234, unless another cell shows that the comma marks decimals."""
+    commas = to_numpy(pc.match_substring(text, ","), bool)
+    if not commas.any() or to_numpy(pc.starts_with(text, "0,"), bool).any():
+        return np.zeros(len(text), bool)
+    thousands = _matches(text, _THOUSANDS)
+    return thousands & np.array_equal(thousands, commas)
+
+
+def _split_lists(text: pa.Array) -> pa.Array:
+    """Lists as JSON, Python and NumPy print them."""
+    inner = pc.utf8_trim(pc.replace_substring_regex(text, r"^(array|tensor)\(", ""), "[]() \n")
+    lists = pc.ascii_split_whitespace(pc.replace_substring(inner, ",", " "))
+    filled = ~_matches(inner, _MISSING)
+    return lists.take(from_numpy(np.arange(len(text)), valid=filled))
+
+
+def _matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return to_numpy(pc.match_substring_regex(text, pattern), bool)
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())

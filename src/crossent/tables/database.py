@@ -1,0 +1,30 @@
+"""DuckDB, for the work that needs a database: JSON, and sorting more rows than fit in memory."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import duckdb
+
+from crossent.errors import TableError
+
+MEMORY_LIMIT = "400MB"
+
+
+@contextmanager
+def connect() -> Iterator[duckdb.DuckDBPyConnection]:
+    """A quiet database that spills to a temporary folder and never fetches an extension."""
+    with tempfile.TemporaryDirectory(prefix="crossent-") as folder:
+        settings: dict[str, str | bool | int | float | list[str]] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "memory_limit": MEMORY_LIMIT,
+            "temp_directory": folder,
+            "threads": 2,  # Each thread needs buffers of its own, within the same limit.
+        }
+        with duckdb.connect(config=settings) as database:
+            database.execute("SET enable_progress_bar = false")
+            try:
+                yield database
+            except duckdb.Error as error:
+                raise TableError(str(error).splitlines()[0]) from error

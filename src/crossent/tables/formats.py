@@ -1,0 +1,124 @@
+"""Parquet, JSON Lines and spreadsheets."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from crossent.errors import TableError, import_extra
+from crossent.tables.buffers import from_texts
+from crossent.tables.frames import flatten, read_arrow
+from crossent.tables.header import filled, find_header
+from crossent.tables.table import Table, batch_rows, from_arrow, listing
+
+
+def read_parquet(name: str, path: Path) -> Table:
+    """A Parquet file. Only the columns asked for are decoded."""
+    import pyarrow.parquet
+
+    metadata = pyarrow.parquet.read_metadata(path)
+    schema = metadata.schema.to_arrow_schema()
+    leaves = [(field.name, leaf) for field in schema for leaf in flatten(pa.schema([field])).names]
+    texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
+
+    def read(positions: list[int]) -> Iterator[list[pa.Array]]:
+        roots = list(dict.fromkeys(leaves[position][0] for position in positions))
+        with pyarrow.parquet.ParquetFile(
+            path, metadata=metadata, read_dictionary=texts, pre_buffer=False, buffer_size=1 << 16
+        ) as file:
+            rows = batch_rows(_values_per_row(metadata, roots))
+            for records in file.iter_batches(rows, columns=roots, use_threads=False):
+                flat = flatten(records)
+                yield [flat.column(leaves[position][1]) for position in positions]
+
+    return from_arrow(name, [leaf for _, leaf in leaves], read)
+
+
+def _values_per_row(metadata: Any, columns: list[str]) -> int:
+    """The width of a row, counting each item of a list."""
+    if not metadata.num_rows:
+        return len(columns)
+    group = metadata.row_group(0)
+    longest = max(group.column(index).num_values for index in range(group.num_columns))
+    return len(columns) + int(longest) // max(int(group.num_rows), 1) - 1
+
+
+def read_json(name: str, path: Path, compression: str | None) -> Table:
+    """JSON Lines, or a JSON array of objects. Single values are read as text."""
+    from crossent.tables.database import connect
+
+    # DuckDB takes every path for a glob, so its special characters are bracketed.
+    literal = "".join(f"[{char}]" if char in "*?[" else char for char in str(path.absolute()))
+    common: dict[str, Any] = {
+        "compression": compression or "uncompressed",
+        "hive_partitioning": False,
+    }
+    with connect() as database:
+        # Every line is looked at, since a key may first appear in the last.
+        found = database.read_json(
+            literal,
+            sample_size=-1,
+            map_inference_threshold=-1,
+            field_appearance_threshold=0.0,
+            **common,
+        )
+        columns = dict(zip(found.columns, map(_as_text, found.types), strict=True))
+
+    def stream(rows: int) -> Iterator[pa.RecordBatch]:
+        with connect() as database:
+            yield from database.read_json(literal, columns=columns, **common).to_arrow_reader(rows)
+
+    first = next(stream(1), None)
+    if first is None:
+        raise TableError(f"{name} has no rows")
+    rows = batch_rows(first.nbytes // 8)
+    return read_arrow(name, first.schema, lambda: stream(rows))
+
+
+def _as_text(kind: Any) -> str:
+    """A DuckDB type with text for every single value, so that 0.5 is never read as an integer."""
+    if kind.id == "struct":
+        fields = (
+            f'"{key.replace(chr(34), 2 * chr(34))}" {_as_text(v)}' for key, v in kind.children
+        )
+        return f"STRUCT({', '.join(fields)})"
+    return "VARCHAR[]" if kind.id == "list" else "VARCHAR"
+
+
+def read_workbook(name: str, path: Path) -> Table:
+    """The one sheet of a workbook that holds a table."""
+    calamine = import_extra("python_calamine", "excel")
+    try:
+        with path.open("rb") as file:
+            workbook = calamine.CalamineWorkbook.from_filelike(file)
+        sheets = {
+            sheet: workbook.get_sheet_by_name(sheet).to_python() for sheet in workbook.sheet_names
+        }
+    except calamine.CalamineError as error:
+        raise TableError(f"cannot read {name} as a spreadsheet: {error}") from error
+    rows = [[str(cell) for cell in row] for row in _only_table(name, sheets)]
+    header, first = find_header(rows[:200])
+    data = [row for row in rows[first:] if filled(row)]
+    columns = [from_texts([row[position] for row in data]) for position in range(len(header))]
+    header = [cell.removesuffix(".0") if cell[:-2].isdigit() else cell for cell in header]
+    return from_arrow(name, header, lambda positions: [[columns[p] for p in positions]])
+
+
+def _only_table(name: str, sheets: dict[str, list[list[Any]]]) -> list[list[Any]]:
+    """The sheet with data. Beside one with numbers in it, sheets of notes do not count."""
+    used = {sheet: rows for sheet, rows in sheets.items() if rows}
+    numeric = {
+        sheet: rows
+        for sheet, rows in used.items()
+        if sum(any(isinstance(cell, float) for cell in row) for row in rows[:200]) > 1
+    }
+    tables = numeric or used
+    if not tables:
+        raise TableError(f"{name} is empty")
+    if len(tables) > 1:
+        raise TableError(
+            f"{name} has tables on several sheets ({listing(tables)}). "
+            "Save the one you want as a file of its own"
+        )
+    return next(iter(tables.values()))

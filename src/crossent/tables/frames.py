@@ -1,0 +1,140 @@
+"""Tables that are arrays already: data frames, dicts of columns, and NumPy arrays and files."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from crossent.errors import TableError
+from crossent.tables.buffers import from_numpy
+from crossent.tables.table import Table, batch_rows, from_arrow
+
+
+def read_frame(name: str, frame: Any) -> Table:
+    """A pandas, Polars or Arrow frame, a dict of columns, or one array."""
+    library = type(frame).__module__.partition(".")[0]
+    if library == "polars" and hasattr(frame, "collect"):
+        frame = frame.collect()
+    if library == "pandas" and frame.ndim == 2:
+        frame = frame if frame.index.names == [None] else frame.reset_index(allow_duplicates=True)
+        return _read_columns(name, list(frame.items()))
+    if isinstance(frame, Mapping):
+        return _read_columns(name, list(frame.items()))
+    if hasattr(frame, "schema") and hasattr(frame, "__arrow_c_stream__"):
+        table = pa.table(frame)
+        rows = batch_rows(table.nbytes // 8 // max(table.num_rows, 1))
+        return read_arrow(name, table.schema, lambda: table.to_batches(rows))
+    return _read_columns(name, [(getattr(frame, "name", None) or "values", frame)])
+
+
+def read_arrow(
+    name: str, schema: pa.Schema, stream: Callable[[], Iterable[pa.RecordBatch]]
+) -> Table:
+    """A stream of Arrow batches."""
+
+    def read(positions: list[int]) -> Iterator[list[pa.Array]]:
+        for records in map(flatten, stream()):
+            yield [records.column(position) for position in positions]
+
+    return from_arrow(name, flatten(schema).names, read)
+
+
+def flatten(records: Any) -> Any:
+    """A batch or schema with a column for each field of a struct: `probs.cat`, `probs.dog`."""
+    is_schema = isinstance(records, pa.Schema)
+    fields = records if is_schema else records.schema
+    if not any(map(pa.types.is_struct, fields.types)):
+        return records
+    if is_schema:
+        return flatten(pa.schema([part for field in fields for part in field.flatten()]))
+    flat = pa.Table.from_batches([records]).flatten()
+    arrays = [column.combine_chunks() for column in flat.columns]
+    return flatten(pa.RecordBatch.from_arrays(arrays, schema=flat.schema))
+
+
+def read_npy(name: str, path: Path) -> Table:
+    """A NumPy file as one column, named after the file, or as a column for each field."""
+
+    def arrays() -> list[tuple[str, Any]]:
+        array = np.load(path, mmap_mode="r", allow_pickle=False)
+        fields = array.dtype.names
+        return [(key, array[key]) for key in fields] if fields else [(Path(name).stem, array)]
+
+    return _read_arrays(name, arrays)
+
+
+def read_npz(name: str, path: Path) -> Table:
+    """An archive of arrays. Those of another length than most, such as settings, are left out."""
+    with np.load(path, allow_pickle=False) as archive:
+        arrays = [(key, array) for key, array in archive.items() if array.ndim in (1, 2)]
+    lengths = Counter(len(array) for _, array in arrays)
+    if len(lengths) > 1 and max(lengths.values()) > 1:
+        rows = max(length for length, count in lengths.items() if count > 1)
+        arrays = [(key, array) for key, array in arrays if len(array) == rows]
+    return _read_arrays(name, lambda: arrays)
+
+
+def _read_columns(name: str, columns: list[tuple[Any, Any]]) -> Table:
+    arrays = [(str(key), _as_array(values)) for key, values in columns]
+    return _read_arrays(name, lambda: arrays)
+
+
+def _as_array(values: Any) -> Any:
+    """A column as a NumPy array of plain values, or else as an Arrow array."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if np.isscalar(values) or values is None:
+        return np.asarray(values)
+    if isinstance(values, np.ndarray) and values.dtype != object:
+        return values
+    if hasattr(values, "__dlpack__"):
+        return np.asarray(values)
+    if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "biuf":
+        return np.asarray(values)
+    try:
+        return pa.array(values, from_pandas=True)
+    except pa.ArrowException:  # Mixed types, such as 1, "0" and None: read them as a CSV would be.
+        return pa.array([None if cell is None else str(cell) for cell in values], pa.string())
+
+
+def _read_arrays(name: str, load: Callable[[], list[tuple[str, Any]]]) -> Table:
+    """Arrays side by side. They are loaded for each batch, which frees a mapped file's pages."""
+    arrays = load()
+    shapes = [
+        (key, array.shape if hasattr(array, "shape") else (len(array),)) for key, array in arrays
+    ]
+    if len({shape[:1] for _, shape in shapes}) != 1 or any(len(s) not in (1, 2) for _, s in shapes):
+        found = ", ".join(f"{key} {shape}" for key, shape in shapes) or "none"
+        raise TableError(f"{name} needs arrays of one length, of 1 or 2 dimensions. It has {found}")
+    length = shapes[0][1][0]
+    step = batch_rows(sum(_width(array) for _, array in arrays))
+
+    def read(positions: list[int]) -> Iterator[list[pa.Array]]:
+        for start in range(0, length, step):
+            loaded = load()
+            yield [_as_cells(loaded[position][1][start : start + step]) for position in positions]
+
+    return from_arrow(name, [key for key, _ in shapes], read)
+
+
+def _width(array: Any) -> int:
+    if isinstance(array, np.ndarray):
+        return int(np.prod(array.shape[1:]))
+    return int(array[:16].nbytes) // 128 or 1
+
+
+def _as_cells(values: NDArray[Any] | pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(values, pa.ChunkedArray):
+        return values.combine_chunks()
+    if not isinstance(values, np.ndarray):
+        return values
+    flat = from_numpy(values.reshape(-1))
+    return (
+        flat
+        if len(flat) == len(values)
+        else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
+    )

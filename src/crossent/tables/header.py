@@ -1,0 +1,64 @@
+"""Find the header among the first rows of a sheet or a text file, below any title."""
+
+import re
+from collections.abc import Sequence
+from statistics import median_high
+
+Row = Sequence[str]
+
+_NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*%?\s*")
+_WHOLE = re.compile(r"\s*-?\d+(\.0)?\s*")
+
+
+def find_header(rows: Sequence[Row]) -> tuple[list[str], int]:
+    """The column names, and the position of the first row of data.
+
+    The header is the first row that is as full as a typical row. Columns of bare numbers with no
+    header are named 0, 1, 2…
+
+    >>> find_header([["Forecasts"], [], ["rain", "p"], ["1", "0.8"], ["0", "0.3"]])
+    (['rain', 'p'], 3)
+    """
+    typical = median_high(count for row in rows if (count := filled(row)))
+    # Data frames write their index under an empty name.
+    full = [
+        index
+        for index, row in enumerate(rows)
+        if filled(row) and filled(row) + (not row[0].strip()) >= typical
+    ]
+    index = next((i for i in full[1:20] if _follows_notes(rows, i, full[0])), full[0])
+    if _is_data(rows[index]):
+        if index and filled(rows[index - 1]) > 1:
+            index -= 1
+        elif _numbers(rows[index]) == filled(rows[index]):
+            return [str(position) for position in range(len(rows[index]))], index
+    return list(rows[index]), index + 1
+
+
+def filled(row: Row) -> int:
+    """How many cells of a row hold something."""
+    return sum(1 for cell in row if cell.strip())
+
+
+def _numbers(row: Row) -> int:
+    return sum(1 for cell in row if _NUMBER.fullmatch(cell))
+
+
+def _is_data(row: Row) -> bool:
+    """Whether a row holds numbers that could not be the names of classes."""
+    numbers = [cell for cell in row if _NUMBER.fullmatch(cell)]
+    if not all(_WHOLE.fullmatch(cell) for cell in numbers):
+        return True
+    return len(numbers) == filled(row) and len(set(numbers)) < max(len(numbers), 2)
+
+
+def _follows_notes(rows: Sequence[Row], index: int, first: int) -> bool:
+    """Whether a row is the header although notes above it, from `first` on, are just as wide."""
+    above, below = rows[first:index], rows[index + 1 : index + 2]
+    return (
+        not filled(rows[index - 1])
+        and not _numbers(rows[index])
+        and any(_numbers(row) for row in below)
+        and not any(_is_data(row) for row in above)
+        and not any(re.match(r"(?i)\s*(na|nan|n/a|null)\s*$", cell) for cell in rows[index])
+    )

@@ -1,0 +1,150 @@
+"""Open whatever holds a table. A file's format is told by its first bytes, not by its name."""
+
+import codecs
+import glob
+import lzma
+import os
+import re
+import shutil
+import sys
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+import pyarrow as pa
+
+from crossent.errors import CrossentError, TableError
+from crossent.tables.delimited import read_delimited
+from crossent.tables.formats import read_json, read_parquet, read_workbook
+from crossent.tables.frames import read_frame, read_npy, read_npz
+from crossent.tables.scratch import scratch_file
+from crossent.tables.table import Batch, Table, stack
+
+Source: TypeAlias = Any
+"""A path, a glob, `-` for standard input, a list of those, a data frame, a dict or an array."""
+
+_STREAMED = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_JSON = re.compile(rb'\s*(\[\s*)?\{\s*"')
+
+
+def open_table(source: Source, *, encoding: str | None = None) -> Table:
+    """The table in a file, in several files with the same columns, or in a data frame.
+
+    Files may be CSV or TSV, JSON Lines (all three also compressed), Parquet, spreadsheets, `.npy`
+    or `.npz`. `encoding` is that of text files, UTF-8 by default.
+    """
+    patterns = [source] if isinstance(source, str | os.PathLike) else source
+    if not _are_paths(patterns):
+        return read_frame("the data", source)
+    names = [name for pattern in patterns for name in _expand(os.fspath(pattern))]
+    parts = [_open_file(name, encoding) for name in names]
+    if len(parts) == 1:
+        return parts[0]
+    return stack(f"{names[0]} and {len(names) - 1} more", parts)
+
+
+def _are_paths(items: Any) -> bool:
+    return (
+        isinstance(items, list | tuple)
+        and len(items) > 0
+        and all(isinstance(item, str | os.PathLike) for item in items)
+    )
+
+
+def _expand(pattern: str) -> list[str]:
+    """The files that a pattern names, with part-2 before part-10."""
+    pattern = os.path.expanduser(pattern)
+    if os.path.isdir(pattern):
+        raise TableError(f"{pattern} is a folder. Name its files, as in {Path(pattern, '*.csv')}")
+    if pattern == "-" or os.path.exists(pattern):
+        return [pattern]
+    names = [name for name in glob.glob(pattern, recursive=True) if os.path.isfile(name)]
+    if not names:
+        raise TableError(f"there is no file {pattern}")
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
+
+
+def _open_file(name: str, encoding: str | None) -> Table:
+    shown = "standard input" if name == "-" else name
+
+    def read(columns: Sequence[str]) -> Iterator[Batch]:
+        with _explaining(shown):
+            yield from table.read(columns)
+
+    def copy(stream: IO[bytes]) -> Path:
+        """Keep a stream that can be read only once, or only from Python, as a plain file."""
+        path = scratch_file(owner=read)
+        with path.open("wb") as file:
+            shutil.copyfileobj(stream, file)
+        return path
+
+    with _explaining(shown):
+        if name != "-" and os.path.isfile(name):
+            path = Path(name)
+        else:
+            with nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as pipe:
+                path = copy(pipe)
+        table = _read_file(shown, path, encoding, copy)
+    return replace(table, read=read, files=() if name == "-" else (Path(name),))
+
+
+def _read_file(
+    name: str, path: Path, encoding: str | None, copy: Callable[[IO[bytes]], Path]
+) -> Table:
+    with path.open("rb") as file:
+        magic = file.read(10)
+    if magic.startswith(b"PAR1"):
+        return read_parquet(name, path)
+    if magic.startswith(b"\x93NUMPY"):
+        return read_npy(name, path)
+    if magic.startswith(b"\xd0\xcf\x11\xe0"):
+        return read_workbook(name, path)
+    if magic.startswith(b"PK\x03\x04"):
+        with zipfile.ZipFile(path) as archive:
+            members = [m for m in archive.namelist() if not m.startswith("__MACOSX")]
+            if all(member.endswith(".npy") for member in members):
+                return read_npz(name, path)
+            if len(members) > 1:
+                return read_workbook(name, path)
+            return _read_file(name, copy(archive.open(members[0])), encoding, copy)
+    if magic.startswith(b"\xfd7zXZ"):
+        with lzma.open(path) as stream:
+            return _read_file(name, copy(stream), encoding, copy)
+    if magic.startswith(b"BZh") and magic.endswith(b"1AY&SY"):
+        with pa.input_stream(path, "bz2") as stream:
+            return _read_file(name, copy(stream), encoding, copy)
+    compression = next((c for mark, c in _STREAMED.items() if magic.startswith(mark)), None)
+    if encoding and codecs.lookup(encoding).name != "utf-8":
+        with pa.input_stream(path, compression) as stream:
+            path, compression = copy(pa.transcoding_input_stream(stream, encoding, "utf-8")), None
+    with pa.input_stream(path, compression) as stream:
+        if _JSON.match(stream.read(200)):
+            return read_json(name, path, compression)
+    return read_delimited(name, lambda: pa.input_stream(path, compression))
+
+
+@contextmanager
+def _explaining(name: str) -> Iterator[None]:
+    """Turn the failures of the readers into errors that name the file."""
+    try:
+        yield
+    except CrossentError:
+        raise
+    except UnicodeError as error:
+        raise TableError(
+            f"{name} is not UTF-8 text, or not in the encoding given. "
+            "Name its encoding, as in --encoding cp1252 or --encoding utf-16"
+        ) from error
+    except (
+        OSError,
+        EOFError,
+        LookupError,
+        ValueError,
+        lzma.LZMAError,
+        zipfile.BadZipFile,
+    ) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise TableError(f"cannot read {name}: {reason}") from error
