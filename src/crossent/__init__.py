@@ -1,1 +1,72 @@
-"""Cross-entropy: how surprised a model is, and how much of that is its own fault."""
+"""Cross-entropy: how surprised a model is, and how much of that is its own fault.
+
+>>> import crossent
+>>> crossent.cross_entropy([0.5, 0.5], [0.9, 0.1], base=2)
+1.736965594166206
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from crossent.distributions import Counts, Logits
+from crossent.errors import (
+    CrossentError,
+    DistributionError,
+    LabelError,
+    MissingExtraError,
+    ShapeError,
+    TableError,
+)
+from crossent.measures import (
+    Decomposition,
+    binary_cross_entropy,
+    conditional_entropy,
+    cross_entropy,
+    decompose,
+    entropy,
+    js_divergence,
+    kl_divergence,
+    log_loss,
+    mutual_information,
+    nll,
+    perplexity,
+    surprise,
+)
+
+if TYPE_CHECKING:
+    from crossent.scoring import Score, score
+
+__all__ = [
+    "Counts",
+    "CrossentError",
+    "Decomposition",
+    "DistributionError",
+    "LabelError",
+    "Logits",
+    "MissingExtraError",
+    "Score",
+    "ShapeError",
+    "TableError",
+    "binary_cross_entropy",
+    "conditional_entropy",
+    "cross_entropy",
+    "decompose",
+    "entropy",
+    "js_divergence",
+    "kl_divergence",
+    "log_loss",
+    "mutual_information",
+    "nll",
+    "perplexity",
+    "score",
+    "surprise",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Load the parts with heavy dependencies when they are first used."""
+    if name in ("Score", "score"):
+        return getattr(importlib.import_module("crossent.scoring"), name)
+    if name in ("coding", "torch"):
+        return importlib.import_module(f"crossent.{name}")
+    raise AttributeError(f"module 'crossent' has no attribute {name!r}")

@@ -1,0 +1,88 @@
+"""Arrays of several libraries, told apart without importing any of them."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crossent.distributions.forms import Array
+from crossent.errors import CrossentError
+
+# A NumPy dtype takes microseconds to work out its name.
+_NAMES = {np.dtype(code): np.dtype(code).name for code in "?bBhHiIlLqQefd"}
+
+
+def is_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_foreign(value: Any) -> bool:
+    """Whether this is an array of PyTorch, JAX or another library that keeps its own."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        return False
+    return is_tensor(value) or hasattr(value, "__array_namespace__")
+
+
+def namespace(array: Array) -> Any:
+    """The array API for this array."""
+    if not is_foreign(array):
+        return np
+    if is_tensor(array):
+        import array_api_compat.torch
+
+        return array_api_compat.torch
+    return array.__array_namespace__()
+
+
+def dtype_name(array: Array) -> str:
+    """Such as "float32", in whichever library."""
+    if isinstance(array, np.ndarray) and array.dtype in _NAMES:
+        return _NAMES[array.dtype]
+    return str(array.dtype).rpartition(".")[2]
+
+
+def is_readable(array: Array) -> bool:
+    """Whether the values are at hand: not on an accelerator, and not being traced."""
+    if is_tensor(array):
+        torch = sys.modules["torch"]
+        return not torch.compiler.is_compiling() and (
+            array.is_cpu
+            and not torch._C._are_functorch_transforms_active()
+            and not isinstance(array, torch._subclasses.FakeTensor)
+        )
+    if not is_foreign(array):
+        return True
+    # A JAX tracer has no device.
+    return getattr(getattr(array, "device", None), "platform", None) == "cpu"
+
+
+def to_numpy(array: Array) -> NDArray[Any]:
+    """A readable array's values, for a look at them."""
+    if is_tensor(array):
+        array = array.detach().cpu()
+        array = array.float() if dtype_name(array) == "bfloat16" else array
+    return np.asarray(array)
+
+
+def in_one_library(*arrays: Array) -> tuple[Array, ...]:
+    """The arrays, with NumPy's moved to the library and device of any others."""
+    foreign = [array for array in arrays if is_foreign(array)]
+    if not foreign:
+        return arrays
+    library = namespace(foreign[0])
+    if any(namespace(array) is not library for array in foreign):
+        kinds = " and ".join(sorted({type(array).__module__.split(".")[0] for array in foreign}))
+        raise CrossentError(f"cannot mix arrays of {kinds}: convert them to one library")
+    device = getattr(foreign[0], "device", None)
+    wide = any(dtype_name(array) == "float64" for array in foreign)
+
+    def move(array: Array) -> Array:
+        # A list of floats does not raise the precision of the others.
+        narrow = dtype_name(array) == "float64" and not wide
+        return library.asarray(np.array(array, np.float32 if narrow else None), device=device)
+
+    return tuple(array if is_foreign(array) else move(array) for array in arrays)

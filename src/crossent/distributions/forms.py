@@ -1,0 +1,113 @@
+"""The forms that a distribution comes in, and the one form that the rest of the package sees."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from crossent.errors import LabelError, ShapeError
+
+Array: TypeAlias = Any
+"""A NumPy, PyTorch or JAX array, or any other that follows the array API."""
+
+Distribution: TypeAlias = Any
+"""Probabilities (an array, list, dict, Series or data frame), or those in `Counts` or `Logits`."""
+
+Form: TypeAlias = Literal["probabilities", "counts", "logits"]
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """Non-negative weights, which are divided by their sum.
+
+    >>> from crossent import entropy
+    >>> entropy(Counts([8, 1]), base=2)
+    0.5032583
+    """
+
+    values: Any
+
+    @classmethod
+    def of(cls, samples: Iterable[Any]) -> Counts:
+        """Count raw observations. Pairs of observations give a joint table.
+
+        >>> Counts.of("abracadabra")
+        Counts(values={'a': 5, 'b': 2, 'r': 2, 'c': 1, 'd': 1})
+        """
+        if isinstance(samples, Mapping) or len(getattr(samples, "shape", "1")) != 1:
+            raise ShapeError(
+                "Counts.of takes a one-dimensional sequence of observations. "
+                "For values that are already counted, pass Counts(values)."
+            )
+        tally = Counter(as_list(samples))
+        for outcome in tally:
+            if any(map(is_missing, outcome if isinstance(outcome, tuple) else (outcome,))):
+                raise LabelError(
+                    f"the samples include a missing value ({outcome!r}). "
+                    "Drop such values, or give them a label of their own."
+                )
+        return cls(dict(tally))
+
+
+@dataclass(frozen=True, eq=False)
+class Logits:
+    """Raw scores or log-probabilities, which go through softmax; −∞ rules an outcome out.
+
+    In the binary measures, they are log-odds.
+
+    >>> from crossent import entropy
+    >>> entropy(Logits([0, 0, float("-inf")]), base=2)
+    1.0
+    """
+
+    values: Any
+
+
+class Rows(NamedTuple):
+    """Distributions as an array with the outcomes on its last axis."""
+
+    values: Array
+    form: Form = "probabilities"
+    precision: str = ""
+    """The name of the half-precision type that the values came in, if they did."""
+    name: str = "p"
+    """What an error calls these values."""
+    axes: tuple[Any, ...] = ()
+    """For each axis, its labels (a list or a pandas index) or None. Empty if none has any."""
+
+    def labels(self, axis: int) -> Any:
+        return self.axes[axis] if self.axes else None
+
+
+SUM_TOLERANCE = 3.5e-4
+# For each half-precision type: its epsilon, and what underflow can take from each value.
+HALF_ROUNDING = {"float16": (2.0**-10, 2.0**-25), "bfloat16": (2.0**-7, 0.0)}
+
+
+def sum_tolerance(precision: str, outcomes: Any) -> Any:
+    """How far from 1 the sum of so many probabilities may lie."""
+    if not precision:
+        return SUM_TOLERANCE
+    epsilon, underflow = HALF_ROUNDING[precision]
+    return epsilon + underflow * outcomes
+
+
+def absent(form: Form) -> float:
+    """The value that gives an outcome probability 0."""
+    return float("-inf") if form == "logits" else 0.0
+
+
+def as_list(items: Any) -> list[Any]:
+    """The items as plain Python objects, which hash and compare by value."""
+    for method in ("tolist", "to_pylist", "to_list"):
+        if hasattr(items, method):
+            return list(getattr(items, method)())
+    return list(items)
+
+
+def is_missing(label: Any) -> bool:
+    """Whether this is None, NaN, NaT or pandas' NA, which is neither equal to itself nor not."""
+    same = label == label
+    return label is None or type(same).__name__ == "NAType" or not same

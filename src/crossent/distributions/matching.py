@@ -1,0 +1,142 @@
+"""Two inputs, lined up: by name where both have names, and by position otherwise."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from crossent.distributions.arrays import in_one_library
+from crossent.distributions.forms import Distribution, Rows, absent, as_list
+from crossent.distributions.reading import read_rows
+from crossent.errors import LabelError, ShapeError
+from crossent.report import listed
+
+
+def read_pair(p: Distribution, q: Distribution, axis: int) -> tuple[Rows, Rows]:
+    return match_pair(read_rows(p, "p", axis), read_rows(q, "q", axis))
+
+
+def match_pair(first: Rows, second: Rows) -> tuple[Rows, Rows]:
+    """Two sets of distributions over the same outcomes, whose batch axes broadcast."""
+    if first.axes and second.axes:
+        first, second = _match_outcomes(first, second)
+        if len(first.axes) == len(second.axes) == 2:
+            second = in_order_of(first, second, axis=0)
+    if first.values.shape != second.values.shape:
+        _check_broadcast(first, second)
+    return together(first, second)
+
+
+def together(first: Rows, second: Rows) -> tuple[Rows, Rows]:
+    """Both in one array library."""
+    if type(first.values) is type(second.values):
+        return first, second
+    ours, theirs = in_one_library(first.values, second.values)
+    return first._replace(values=ours), second._replace(values=theirs)
+
+
+def _check_broadcast(first: Rows, second: Rows) -> None:
+    a, b = tuple(first.values.shape), tuple(second.values.shape)
+    if a[-1] != b[-1]:
+        raise ShapeError(
+            f"{first.name} has {a[-1]} outcomes but {second.name} has {b[-1]} (shapes {a} and {b}, "
+            "outcomes last). Give both the same outcomes, or pass dicts to match them by label."
+        )
+    if any(m != n and 1 not in (m, n) for m, n in zip(a[::-1], b[::-1], strict=False)):
+        raise ShapeError(
+            f"the rows of {first.name} and {second.name} do not broadcast: "
+            f"their shapes are {a} and {b}, outcomes last"
+        )
+
+
+def positions(labels: Any, name: str) -> dict[Any, int]:
+    """Where each label stands. None may stand twice."""
+    labels = as_list(labels)
+    found = {label: position for position, label in enumerate(labels)}
+    if len(found) < len(labels):
+        repeated = next(label for n, label in enumerate(labels) if found[label] != n)
+        raise LabelError(f"the label {repeated!r} is repeated in {name}, so it cannot be matched")
+    return found
+
+
+def _match_outcomes(first: Rows, second: Rows) -> tuple[Rows, Rows]:
+    """Give both the outcomes of either. One that a side lacks has probability 0 there."""
+    if _same(first.axes[-1], second.axes[-1]):
+        return first, second
+    ours, theirs = (positions(rows.axes[-1], rows.name) for rows in (first, second))
+    if ours.keys().isdisjoint(theirs):
+        raise LabelError(
+            f"{first.name} and {second.name} have no label in common: {first.name} has "
+            f"{some(ours)}, and {second.name} has {some(theirs)}. "
+            "To match them by position, pass plain arrays."
+        )
+    outcomes = list(ours | theirs)
+    return _spread(first, ours, outcomes), _spread(second, theirs, outcomes)
+
+
+def _spread(rows: Rows, own: dict[Any, int], outcomes: list[Any]) -> Rows:
+    values = rows.values
+    if list(own) != outcomes:
+        columns = np.array([own.get(outcome, -1) for outcome in outcomes])
+        values = np.where(columns < 0, absent(rows.form), values[..., columns])
+    return rows._replace(values=values, axes=(*rows.axes[:-1], outcomes))
+
+
+def in_order_of(first: Rows, second: Rows, axis: int) -> Rows:
+    """`second`, with one axis in the order of the same labels in `first`.
+
+    pandas gives an unlabelled axis the labels 0, 1, 2…, and those are not names: such an axis is
+    matched by position, unless the other's labels are those numbers in another order.
+    """
+    ours, theirs = first.labels(axis), second.labels(axis)
+    if ours is None or theirs is None or _same(ours, theirs) or len(ours) != len(theirs):
+        return second
+    both = f"{first.name} and {second.name}"
+    if _is_numbering(ours) or _is_numbering(theirs):
+        if set(as_list(ours)) != set(as_list(theirs)):
+            return second
+        raise LabelError(
+            f"one of {both} is numbered 0, 1, 2… and the other has those labels in another order. "
+            "To match by label, call .sort_index() on it; to match by position, call .to_numpy()."
+        )
+    found = positions(theirs, second.name)
+    order = [found.get(label) for label in positions(ours, first.name)]
+    if None in order:
+        raise LabelError(
+            f"{both} are labelled differently: {second.name} has no "
+            f"{as_list(ours)[order.index(None)]!r}. To match them by position, pass plain arrays."
+        )
+    axes = list(second.axes)
+    axes[axis] = ours
+    return second._replace(values=np.take(second.values, np.array(order), axis), axes=tuple(axes))
+
+
+def same_elements(first: Rows, second: Rows) -> Rows:
+    """`second`, element for element with `first`. These never broadcast."""
+    a, b = tuple(first.values.shape), tuple(second.values.shape)
+    if a != b:
+        raise ShapeError(
+            f"{first.name} has shape {a} but {second.name} has shape {b}. "
+            "They must be the same: labels, predictions and weights are never broadcast."
+        )
+    for axis in range(len(a)):
+        second = in_order_of(first, second, axis)
+    return second
+
+
+def some(labels: Any) -> str:
+    return listed([repr(label) for label in as_list(labels)])
+
+
+def _same(ours: Any, theirs: Any) -> bool:
+    if isinstance(ours, list) or isinstance(theirs, list):
+        return as_list(ours) == as_list(theirs)
+    return bool(ours.equals(theirs))
+
+
+def _is_numbering(labels: Any) -> bool:
+    if isinstance(labels, list):
+        return False
+    return bool(labels.equals(sys.modules["pandas"].RangeIndex(len(labels))))

@@ -1,0 +1,136 @@
+"""From what users pass (lists, dicts, data frames, arrays) to `Rows`, and back."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from crossent.distributions.arrays import dtype_name, is_foreign, namespace
+from crossent.distributions.forms import (
+    HALF_ROUNDING,
+    Array,
+    Counts,
+    Distribution,
+    Form,
+    Logits,
+    Rows,
+    absent,
+)
+from crossent.errors import DistributionError, ShapeError
+
+_FLOAT64 = np.dtype(np.float64)
+
+
+def read(data: Distribution, name: str) -> Rows:
+    """The numbers in `data`, with their form and labels, and with their axes as they were."""
+    form: Form = "probabilities"
+    if isinstance(data, (Counts, Logits)):
+        form, data = "counts" if isinstance(data, Counts) else "logits", data.values
+    values, axes = unlabel(data, name, absent(form))
+    if values.dtype is _FLOAT64 and type(values) is np.ndarray:
+        return Rows(values, form, "", name, axes)
+    values = _numbers(values, name)
+    dtype = dtype_name(values)
+    return Rows(values, form, dtype if dtype in HALF_ROUNDING else "", name, axes)
+
+
+def read_rows(data: Distribution, name: str, axis: int) -> Rows:
+    """The distributions in `data`, with their outcomes moved from `axis` to the last."""
+    rows = read(data, name)
+    dimensions = rows.values.ndim
+    if axis == -1 and dimensions:
+        return rows
+    if not dimensions:
+        raise ShapeError(f"{name} is one number, but a distribution has one for each outcome")
+    if not isinstance(axis, Integral) or not -dimensions <= axis < dimensions:
+        raise ShapeError(f"{name} has shape {tuple(rows.values.shape)}, so it has no axis {axis!r}")
+    axes = list(rows.axes)
+    if axes:
+        axes.append(axes.pop(axis))
+    values = namespace(rows.values).moveaxis(rows.values, int(axis), -1)
+    return rows._replace(values=values, axes=tuple(axes))
+
+
+def unlabel(data: Any, name: str, fill: float = 0.0) -> tuple[Array, tuple[Any, ...]]:
+    """An array of any type that is not empty, and the labels of its axes."""
+    try:
+        values, axes = (data, ()) if type(data) is np.ndarray else _split(data, name, fill)
+    except ValueError as error:
+        if "inhomogeneous" not in str(error):
+            raise
+        raise ShapeError(f"the rows of {name} are not all of one length") from None
+    if 0 in values.shape:
+        raise ShapeError(f"{name} is empty: its shape is {tuple(values.shape)}")
+    return values, axes
+
+
+def _split(data: Any, name: str, fill: float) -> tuple[Array, tuple[Any, ...]]:
+    if isinstance(data, (list, tuple)):
+        if data and isinstance(data[0], Mapping):
+            return _records(data, None, fill)
+        return np.asarray(data), ()
+    if is_foreign(data):
+        return data, ()
+    if isinstance(data, Mapping):
+        keys, items = list(data), list(data.values())
+        if items and isinstance(items[0], Mapping):
+            return _records(items, keys, fill)
+        columns = np.asarray(items)
+        return np.moveaxis(columns, 0, -1), (*[None] * (columns.ndim - 1), keys)
+    if hasattr(data, "iloc"):
+        values = data.to_numpy()
+        if values.dtype == object:
+            values = data.to_numpy(dtype=object, na_value=np.nan)
+        return values, tuple(data.axes)
+    if hasattr(data, "columns"):
+        return np.asarray(data), (None, list(getattr(data, "column_names", data.columns)))
+    if getattr(data, "mask", None) is not None and np.ma.is_masked(data):
+        raise DistributionError(f"{name} has masked values. Fill them, as with {name}.filled(0).")
+    is_iterator = isinstance(data, Iterable) and not hasattr(data, "__getitem__")
+    return np.asarray(list(data) if is_iterator else data), ()
+
+
+def _records(
+    records: Sequence[Mapping[Any, Any]], index: Any, fill: float
+) -> tuple[Array, tuple[Any, ...]]:
+    """A row for each dict, with `fill` for the labels that it lacks."""
+    outcomes = list(dict.fromkeys(key for record in records for key in record))
+    values = np.asarray([[record.get(key, fill) for key in outcomes] for record in records])
+    return values, (index, outcomes)
+
+
+def _numbers(values: Array, name: str) -> Array:
+    dtype = dtype_name(values)
+    if "complex" in dtype:
+        raise DistributionError(f"{name} holds complex numbers")
+    if is_foreign(values) or dtype == "bfloat16":
+        return values
+    if values.dtype.kind in "biuf" and values.itemsize <= 8:
+        return values.astype(values.dtype.newbyteorder("="), copy=False)
+    example = next((item for item in values.flat if not hasattr(item, "__float__")), None)
+    try:
+        if values.dtype.kind in "fO" and not isinstance(example, str):
+            return values.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    example = values.flat[0].item() if values.dtype.kind not in "fO" else example
+    raise DistributionError(
+        f"{name} holds {example!r:.60}, which is not a number. "
+        "To count raw observations, pass Counts.of(samples)."
+    )
+
+
+def relabel(values: Array, axes: Sequence[Any]) -> Any:
+    """A result in the kind of container that its labels came from."""
+    if not axes or is_foreign(values) or any(labels is None for labels in axes):
+        return values
+    if len(axes) == 1 and isinstance(axes[0], list):
+        return dict(zip(axes[0], values.tolist(), strict=True))
+    if isinstance(axes[0], list):
+        return {key: relabel(row, axes[1:]) for key, row in zip(axes[0], values, strict=True)}
+    pandas = sys.modules["pandas"]
+    return (pandas.Series if len(axes) == 1 else pandas.DataFrame)(values, *axes, copy=False)

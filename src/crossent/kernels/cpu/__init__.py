@@ -1,0 +1,6 @@
+"""The CPU back end: kernels compiled by Numba to vector instructions, and run on threads."""
+
+from crossent.kernels.cpu.jit import jit
+from crossent.kernels.cpu.launch import run
+
+__all__ = ["jit", "run"]

@@ -1,0 +1,157 @@
+"""From a kernel and the layout of its arrays to machine code, kept in Numba's disk cache."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from crossent.distributions import Rows, sum_tolerance
+from crossent.kernels.arguments import array_of, with_array
+from crossent.kernels.cpu.jit import jit
+from crossent.kernels.cpu.lanes import I32, I64
+from crossent.kernels.cpu.loops import Loops, Mask, Row
+from crossent.kernels.cpu.memory import Access, Cursor
+from crossent.kernels.operations import Labels, as_tuple
+
+if TYPE_CHECKING:
+    from crossent.kernels.dispatch import Kernel
+
+# Two of the widest registers, so that each long chain of arithmetic has another beside it.
+VECTOR_BYTES = 128 if binding.get_host_cpu_features().get("avx512f") else 64
+
+
+class Operand(NamedTuple):
+    """Stands for an array in a `Plan`."""
+
+    dtype: str
+    access: Access
+    shape: None = None
+
+
+class Plan(NamedTuple):
+    """Everything that a kernel's machine code depends on."""
+
+    kernel: Kernel
+    arguments: tuple[Any, ...]
+    outputs: tuple[Operand, ...]
+    """Empty where the results are summed over the rows."""
+    bits: int
+    along: bool
+
+
+_PLANS: dict[str, Plan] = {}
+
+
+@cache
+def compiled(plan: Plan) -> Any:
+    """The function that runs the plan on the rows from `start` to `stop`.
+
+    Row i of `table` is for array i: its address, the stride of its outcomes, and its stride on
+    each batch axis. `shape` has the number of outcomes, and then the batch axes, innermost first.
+    """
+    name = f"{plan.kernel.program.__name__}_{_fingerprint(plan)}"
+    _PLANS[name] = plan
+
+    def sweep(table: Any, shape: Any, start: int, stop: int, addresses: Any, totals: Any) -> None:
+        while start < stop:
+            for array in range(len(table)):
+                addresses[array], rest = table[array, 0], start
+                for axis in range(1, len(shape)):
+                    addresses[array] += rest % shape[axis] * table[array, axis + 1]
+                    rest //= shape[axis]
+            rows = min(shape[1] - start % shape[1], stop - start)
+            _run_rows(name, addresses, table, rows, shape[0], totals)
+            start += rows
+
+    # Numba names cache files after the function. Plans that shared one would race to write it.
+    sweep.__qualname__ = name
+    return jit(sweep)
+
+
+def _fingerprint(plan: Plan) -> str:
+    """A digest of the plan and its source: Numba notices edits only to the file of `sweep`."""
+    files = {inspect.getfile(plan.kernel.program), inspect.getfile(sum_tolerance)}
+    files.update(map(str, Path(__file__).parent.parent.rglob("*.py")))
+    parts = [repr(plan), binding.get_host_cpu_name(), *sorted(map(_digest, files))]
+    return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:20]
+
+
+@cache
+def _digest(file: str) -> str:
+    return hashlib.sha256(Path(file).read_bytes()).hexdigest()
+
+
+@intrinsic(prefer_literal=True)
+def _run_rows(
+    typing: Any, name: Any, addresses: Any, table: Any, rows: Any, columns: Any, totals: Any
+) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
+        arrays = zip((addresses, table, totals), (values[1], values[2], values[5]), strict=True)
+        views = [context.make_array(type)(context, builder, value) for type, value in arrays]
+        _write_rows(_PLANS[name.literal_value], builder, values[3], values[4], *views)
+
+    return types.void(name, addresses, table, rows, columns, totals), generate
+
+
+def _write_rows(
+    plan: Plan,
+    builder: ir.IRBuilder,
+    rows: ir.Value,
+    columns: ir.Value,
+    addresses: Any,
+    table: Any,
+    totals: Any,
+) -> None:
+    """Write the code for a run of evenly spaced rows."""
+    xp = Loops(builder, plan.bits, VECTOR_BYTES * 8 // plan.bits, plan.along, columns)
+    width = builder.extract_value(table.shape, 1)
+
+    def first_row(number: int, operand: Operand) -> Row:
+        entry = builder.gep(table.data, [builder.mul(I64(number), width)])
+        column_stride, row_stride = (builder.load(builder.gep(entry, [I64(n)])) for n in (1, 2))
+        address = builder.load(builder.gep(addresses.data, [I64(number)]))
+        lane_stride = column_stride if plan.along else row_stride
+        cursor = Cursor(xp, operand.dtype, operand.access, address, lane_stride)
+        return Row(cursor, column_stride, row_stride)
+
+    operands = [each for each in map(array_of, plan.arguments) if each is not None]
+    firsts = [first_row(n, each) for n, each in enumerate([*operands, *plan.outputs])]
+
+    def body(index: ir.Value, mask: Mask) -> Any:
+        xp.row_mask = mask
+        places = (row._replace(cursor=row.cursor.moved(index, row.row_stride)) for row in firsts)
+        arguments = [
+            argument if array_of(argument) is None else _read(argument, next(places), mask)
+            for argument in plan.arguments
+        ]
+        results = plan.kernel.program(xp, *arguments)
+        for result, out in zip(as_tuple(results), places, strict=False):
+            if plan.kernel.per_outcome:
+                xp.store_each(result, out)
+            else:
+                out.cursor.store(result, mask)
+        return results
+
+    if plan.outputs:
+        xp.sweep(rows, not plan.along, body)
+        return
+    for number, total in enumerate(xp.accumulate(rows, not plan.along, body)):
+        slot = cgutils.gep_inbounds(builder, totals.data, number)
+        value = builder.fpext(builder.extract_element(total.code, I32(0)), ir.DoubleType())
+        builder.store(builder.fadd(builder.load(slot), value), slot)
+
+
+def _read(argument: Any, row: Row, mask: Mask) -> Any:
+    if isinstance(argument, Rows):
+        return with_array(argument, row)
+    if isinstance(argument, Labels):
+        return Labels(row.cursor.load_integers(mask))
+    return row.cursor.load(mask)

@@ -1,0 +1,162 @@
+"""Arithmetic on a vector of lanes, as LLVM instructions.
+
+Numba's loop vectoriser gives up on `exp` and `log`, and sums only under fast-math flags that lose
+infinities and NaN. Asking for vectors outright needs neither, and LLVM still fits them to
+whichever registers the processor has.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import factorial, log, sqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+
+from crossent.kernels.operations import Traced, Value, polynomial
+
+BIT, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
+
+
+class Format(NamedTuple):
+    """A floating-point format, and the lengths of series that reach its precision."""
+
+    type: ir.Type
+    fraction_bits: int
+    bias: int
+    exp_terms: int
+    log_terms: int
+    ln2_high: float
+    """The leading bits of ln 2: few enough that their product with an exponent is exact."""
+    ln2_low: float
+
+
+FORMATS = {
+    32: Format(ir.FloatType(), 23, 127, 8, 5, 0.693359375, -2.1219444005469057e-4),
+    64: Format(ir.DoubleType(), 52, 1023, 14, 10, 0.6931471803691238, 1.9082149292705877e-10),
+}
+_ARITHMETIC = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}
+
+
+def type_suffix(type: ir.Type) -> str:
+    """How a type is spelt in the name of an LLVM intrinsic."""
+    if isinstance(type, ir.VectorType):
+        return f"v{type.count}{type_suffix(type.element)}"
+    return "p0" if isinstance(type, ir.PointerType) else str(type.intrinsic_name)
+
+
+class Lanes:
+    """The elementwise `Operations`, on `count` numbers at once."""
+
+    def __init__(self, builder: ir.IRBuilder, bits: int, count: int) -> None:
+        self.builder, self.bits, self.count = builder, bits, count
+        self.format = FORMATS[bits]
+        self.floats = self.vector(self.format.type)
+        self.integers = self.vector(ir.IntType(bits))
+
+    def vector(self, element: ir.Type) -> ir.VectorType:
+        return ir.VectorType(element, self.count)
+
+    def filled(self, type: ir.VectorType, number: float) -> ir.Constant:
+        return ir.Constant(type, [type.element(number)] * self.count)
+
+    def spread(self, scalar: ir.Value) -> ir.Value:
+        """A vector with the scalar in every lane."""
+        first = self.builder.insert_element(self.vector(scalar.type)(None), scalar, I32(0))
+        return self.builder.shuffle_vector(first, first, self.vector(I32)(None))
+
+    def code(self, value: Value) -> ir.Value:
+        return value.code if isinstance(value, Traced) else self.filled(self.floats, float(value))
+
+    def traced(self, code: ir.Value) -> Traced:
+        return Traced(self, code)
+
+    def intrinsic(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+        signature = ir.FunctionType(result, [argument.type for argument in arguments])
+        function = cgutils.get_or_insert_function(self.builder.module, signature, f"llvm.{name}")
+        return self.builder.call(function, arguments)
+
+    def apply(self, operator: str, left: Value, right: Value) -> Traced:
+        builder, a, b = self.builder, self.code(left), self.code(right)
+        if operator in _ARITHMETIC:
+            # `contract` allows a fused multiply-add, and nothing else.
+            return self.traced(getattr(builder, _ARITHMETIC[operator])(a, b, flags=["contract"]))
+        if operator in "&|":
+            return self.traced(builder.and_(a, b) if operator == "&" else builder.or_(a, b))
+        compare = builder.fcmp_unordered if operator == "!=" else builder.fcmp_ordered
+        return self.traced(compare(operator, a, b))
+
+    def where(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
+        return self.traced(self.builder.select(*map(self.code, (condition, chosen, otherwise))))
+
+    def shortcut(self, safe: Value, quick: Callable[[], Value], full: Callable[[], Value]) -> Value:
+        builder = self.builder
+        result = cgutils.alloca_once(builder, self.floats)
+        all_safe = self.intrinsic(f"vector.reduce.and.v{self.count}i1", BIT, safe.code)
+        with builder.if_else(all_safe) as branches:
+            for branch, compute in zip(branches, (quick, full), strict=True):
+                with branch:
+                    builder.store(self.code(compute()), result)
+        return self.traced(builder.load(result))
+
+    def across(self, combine: Callable[[Value, Value], Value], value: Value) -> Value:
+        """Combine all the lanes, pair by pair, and leave the result in every one."""
+        step = self.count // 2
+        while step:
+            partners = self.vector(I32)([I32(lane ^ step) for lane in range(self.count)])
+            partner = self.builder.shuffle_vector(value.code, value.code, partners)
+            value, step = combine(value, self.traced(partner)), step // 2
+        return value
+
+    def exp(self, x: Value) -> Value:
+        """2^n · e^r, with n the whole number nearest x/ln 2, and e^r from its series."""
+        format = self.format
+        # The power of two is made too large by this much, and the series too small, so that a
+        # subnormal result is rounded once. At the floor the power's bits are those of 0.
+        headroom = self.bits
+        floor = -(format.bias + headroom) * log(2)
+        x = self.where(x < floor, floor, x)
+        # Adding 2^fraction_bits rounds to a whole number, and leaves that in the lowest bits.
+        rounder = 2.0**format.fraction_bits + format.bias + headroom
+        rounded = x * (1 / log(2)) + rounder
+        n = rounded - rounder
+        r = x - n * format.ln2_high - n * format.ln2_low
+        power = self._from_bits(self._integer("shl", self._bits(rounded), format.fraction_bits))
+        series = [2.0**-headroom / factorial(k) for k in range(format.exp_terms)]
+        return polynomial(r, series) * power
+
+    def log(self, x: Value) -> Value:
+        subnormal = x < 2.0 ** (1 - self.format.bias)
+        n, fraction = self._split(self.where(subnormal, x * 2.0**self.bits, x))
+        return self._log(self.where(subnormal, n - self.bits, n), fraction - 1)
+
+    def log1p(self, x: Value) -> Value:
+        n, fraction = self._split(1 + x)
+        return self._log(n, self.where(n == 0, x, fraction - 1))
+
+    def _log(self, n: Value, f: Value) -> Value:
+        """log(2^n · (1 + f)), from the series of log(1 + f) = 2·atanh(s/2) in s = f/(1 + f/2)."""
+        s = f / (f * 0.5 + 1)
+        series = [0.25**k / (2 * k + 1) for k in range(self.format.log_terms)]
+        return s * polynomial(s * s, series) + n * log(2)
+
+    def _split(self, x: Value) -> tuple[Value, Value]:
+        """The n and the fraction between √½ and √2 for which x = 2^n · fraction."""
+        format = self.format
+        one, low = np.array([1, sqrt(0.5)], f"float{self.bits}").view(f"int{self.bits}").tolist()
+        bits = self._integer("add", self._bits(x), one - low)
+        exponent = self._integer("lshr", bits, format.fraction_bits)
+        n = self.builder.sitofp(self.builder.trunc(exponent, self.vector(I32)), self.floats)
+        fraction = self._integer("and_", bits, 2**format.fraction_bits - 1)
+        return self.traced(n) - format.bias, self._from_bits(self._integer("add", fraction, low))
+
+    def _integer(self, instruction: str, code: ir.Value, constant: int) -> ir.Value:
+        return getattr(self.builder, instruction)(code, self.filled(code.type, constant))
+
+    def _bits(self, value: Value) -> ir.Value:
+        return self.builder.bitcast(value.code, self.integers)
+
+    def _from_bits(self, code: Any) -> Value:
+        return self.traced(self.builder.bitcast(code, self.floats))

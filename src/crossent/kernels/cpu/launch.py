@@ -1,0 +1,124 @@
+"""Run a kernel on arrays where they lie: nothing is copied, whatever their strides."""
+
+from __future__ import annotations
+
+from math import fsum, prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crossent.distributions import Rows, dtype_name
+from crossent.kernels.arguments import array_of, arrays_of, with_array, working_bits
+from crossent.kernels.cpu.compiler import Operand, Plan, compiled
+from crossent.kernels.cpu.memory import Access
+from crossent.kernels.cpu.threads import share_out, thread_count
+from crossent.kernels.operations import from_tuple
+
+if TYPE_CHECKING:
+    from crossent.kernels.dispatch import Kernel
+
+# A task is at least this many elements, or waking a thread costs more than it saves.
+_TASK_ELEMENTS = 2**16
+_TASKS_PER_THREAD = 8
+# Rows shorter than this cannot pay for summing their lanes, so the lanes go across rows.
+_LONG_ROW = 32
+
+Axis = tuple[int, list[int]]
+"""The length of an axis, and each array's stride on it."""
+
+
+def run(kernel: Kernel, arguments: tuple[Any, ...], *, total: bool = False) -> Any:
+    bits = working_bits(arrays_of(arguments))
+    inputs = [_with_outcome_axis(each) for each in arguments if array_of(each) is not None]
+    shape = np.broadcast_shapes(*(array.shape for array in inputs))
+    output_shape = shape if kernel.per_outcome else (*shape[:-1], 1)
+    outputs = [_output(output_shape, bits, inputs) for _ in range(0 if total else kernel.outputs)]
+
+    arrays = [*inputs, *outputs]
+    strides = [_broadcast_strides(array, len(shape)) for array in arrays]
+    *batch, columns = zip(shape, map(list, zip(*strides, strict=True)), strict=True)
+    batch = _merge(batch, len(arrays))
+    largest = max(range(len(inputs)), key=lambda n: inputs[n].size)
+    along = _lanes_go_along(columns, batch, largest)
+    # Innermost goes the axis whose rows lie closest, unless it is too short to fill the lanes.
+    batch.sort(key=lambda axis: (-min(axis[0], _LONG_ROW), abs(axis[1][largest])))
+
+    lane_strides = (columns if along else batch[0])[1]
+    operands = (
+        Operand(dtype_name(array), _access(stride, array.itemsize))
+        for array, stride in zip(arrays, lane_strides, strict=True)
+    )
+    planned = tuple(
+        each if array_of(each) is None else with_array(each, next(operands)) for each in arguments
+    )
+    plan = Plan(kernel, planned, tuple(operands), bits, along)
+    totals = _sweep(plan, arrays, [columns, *batch])
+    if total:
+        return from_tuple([np.float64(fsum(column)) for column in totals.T])
+    return from_tuple(outputs if kernel.per_outcome else [out[..., 0][()] for out in outputs])
+
+
+def _with_outcome_axis(argument: Any) -> NDArray[Any]:
+    array = np.asarray(array_of(argument))
+    return array if isinstance(argument, Rows) else array[..., None]
+
+
+def _output(shape: tuple[int, ...], bits: int, inputs: list[NDArray[Any]]) -> NDArray[Any]:
+    """An array laid out like an input of its shape, so that both are walked in order."""
+    like = next((array for array in inputs if array.shape == shape), None)
+    dtype = np.float64 if bits == 64 else np.float32
+    return np.empty(shape, dtype) if like is None else np.empty_like(like, dtype)
+
+
+def _broadcast_strides(array: NDArray[Any], dimensions: int) -> list[int]:
+    own = [0 if n == 1 else stride for n, stride in zip(array.shape, array.strides, strict=True)]
+    return [0] * (dimensions - array.ndim) + own
+
+
+def _merge(axes: list[Axis], arrays: int) -> list[Axis]:
+    """Join the axes that every array walks as one."""
+    merged: list[Axis] = []
+    for length, strides in sorted(axes, key=lambda axis: sum(map(abs, axis[1]))):
+        if merged and strides == [stride * merged[-1][0] for stride in merged[-1][1]]:
+            merged[-1] = (merged[-1][0] * length, merged[-1][1])
+        elif length > 1:
+            merged.append((length, strides))
+    return merged or [(1, [0] * arrays)]
+
+
+def _lanes_go_along(columns: Axis, batch: list[Axis], largest: int) -> bool:
+    outcomes, strides = columns
+    if outcomes < _LONG_ROW:
+        return False
+    rows_are_closer = any(
+        length >= _LONG_ROW // 2 and 0 < abs(steps[largest]) < abs(strides[largest])
+        for length, steps in batch
+    )
+    return not rows_are_closer
+
+
+def _access(stride: int, itemsize: int) -> Access:
+    return "dense" if stride == itemsize else "scattered" if stride else "repeated"
+
+
+def _sweep(plan: Plan, arrays: list[NDArray[Any]], axes: list[Axis]) -> NDArray[np.float64]:
+    """Run the plan on every row, and return each task's totals."""
+    addresses = [array.__array_interface__["data"][0] for array in arrays]
+    table = np.array(list(zip(addresses, *(strides for _, strides in axes), strict=True)), np.int64)
+    shape = np.array([length for length, _ in axes], np.int64)
+    rows = prod(length for length, _ in axes[1:])
+    threads = thread_count()
+    tasks = max(1, min(rows * axes[0][0] // _TASK_ELEMENTS, threads * _TASKS_PER_THREAD, rows))
+    # Tasks start on whole vectors, so that the rows in each are the same however many there are.
+    grain = 1 if plan.along else 32
+    size = -(-rows // (tasks * grain)) * grain
+    totals = np.zeros((tasks, plan.kernel.outputs))
+    function = compiled(plan)
+
+    def work(task: int) -> None:
+        stop = min((task + 1) * size, rows)
+        function(table, shape, task * size, stop, np.empty(len(arrays), np.int64), totals[task])
+
+    share_out(work, tasks, threads)
+    return totals

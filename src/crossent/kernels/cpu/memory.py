@@ -1,0 +1,126 @@
+"""Loads and stores of a vector of lanes, for every element type and stride."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from llvmlite import ir
+
+from crossent.kernels.cpu.lanes import BIT, I32, I64, Lanes, type_suffix
+from crossent.kernels.operations import Value
+
+Access = Literal["dense", "repeated", "scattered"]
+"""Where the lanes lie in memory: side by side, all at one address, or at any other stride."""
+
+_FLOATS = {"float32": ir.FloatType(), "float64": ir.DoubleType()}
+
+
+def item_bytes(dtype: str) -> int:
+    return 1 if dtype == "bool" else int(dtype.lstrip("abfilnotu")) // 8
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """A place in an array. Addresses and strides are 64-bit counts of bytes."""
+
+    lanes: Lanes
+    dtype: str
+    access: Access
+    address: ir.Value
+    lane_stride: ir.Value
+
+    def moved(self, steps: ir.Value, stride: ir.Value) -> Cursor:
+        builder = self.lanes.builder
+        return replace(self, address=builder.add(self.address, builder.mul(steps, stride)))
+
+    @property
+    def _element(self) -> ir.Type:
+        return _FLOATS.get(self.dtype) or ir.IntType(8 * item_bytes(self.dtype))
+
+    def load(self, mask: ir.Value | None) -> Value:
+        """The lanes in the working precision. Those outside the mask are not read."""
+        return self._to_float(self._load(mask))
+
+    def load_integers(self, mask: ir.Value | None) -> ir.Value:
+        builder, raw = self.lanes.builder, self._load(mask)
+        widen = builder.sext if self.dtype.startswith("int") else builder.zext
+        return widen(raw, self.lanes.vector(I64))
+
+    def gather(self, offsets: ir.Value, mask: ir.Value) -> Value:
+        """Like `load`, with each lane a further number of bytes along."""
+        pointers = self._pointers(offsets)
+        return self._to_float(self._masked("gather", pointers, mask))
+
+    def store(self, value: Value, mask: ir.Value | None) -> None:
+        lanes, raw = self.lanes, self._from_float(value)
+        if self.access == "repeated":
+            first = lanes.builder.extract_element(raw, I32(0))
+            lanes.builder.store(first, self._pointer(first.type), align=1)
+        elif self.access == "scattered":
+            self._masked("scatter", self._pointers(), mask, raw)
+        elif mask is None:
+            lanes.builder.store(raw, self._pointer(raw.type), align=1)
+        else:
+            self._masked("store", self._pointer(raw.type), mask, raw)
+
+    def prefetch(self, distance: ir.Value) -> None:
+        """Start to bring the lanes that lie so many bytes ahead into the second-level cache."""
+        lanes, byte = self.lanes, ir.IntType(8)
+        for line in range(0, lanes.count * item_bytes(self.dtype), 64):
+            pointer = self.moved(I64(1), lanes.builder.add(distance, I64(line)))._pointer(byte)
+            lanes.intrinsic("prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
+
+    def _load(self, mask: ir.Value | None) -> ir.Value:
+        lanes, vector = self.lanes, self.lanes.vector(self._element)
+        if self.access == "repeated":
+            return lanes.spread(self._read(self._element))
+        if self.access == "scattered":
+            return self._masked("gather", self._pointers(), mask)
+        if mask is None:
+            return self._read(vector)
+        return self._masked("load", self._pointer(vector), mask)
+
+    def _read(self, type: ir.Type) -> ir.Value:
+        return self.lanes.builder.load(self._pointer(type), align=1, typ=type)
+
+    def _pointer(self, type: ir.Type) -> ir.Value:
+        return self.lanes.builder.inttoptr(self.address, type.as_pointer())
+
+    def _pointers(self, offsets: ir.Value | None = None) -> ir.Value:
+        lanes, builder = self.lanes, self.lanes.builder
+        steps = builder.mul(lane_numbers(lanes), lanes.spread(self.lane_stride))
+        steps = steps if offsets is None else builder.add(steps, offsets)
+        addresses = builder.add(lanes.spread(self.address), steps)
+        return builder.inttoptr(addresses, lanes.vector(self._element.as_pointer()))
+
+    def _masked(
+        self, operation: str, place: ir.Value, mask: ir.Value | None, stored: ir.Value | None = None
+    ) -> ir.Value:
+        lanes, vector = self.lanes, self.lanes.vector(self._element)
+        name = f"masked.{operation}.{type_suffix(vector)}.{type_suffix(place.type)}"
+        mask = lanes.filled(lanes.vector(BIT), 1) if mask is None else mask
+        if stored is None:
+            return lanes.intrinsic(name, vector, place, I32(1), mask, vector(None))
+        return lanes.intrinsic(name, ir.VoidType(), stored, place, I32(1), mask)
+
+    def _to_float(self, raw: ir.Value) -> Value:
+        lanes, builder = self.lanes, self.lanes.builder
+        if "float" not in self.dtype:
+            convert = builder.sitofp if self.dtype.startswith("int") else builder.uitofp
+            return lanes.traced(convert(raw, lanes.floats))
+        if self.dtype == "bfloat16":
+            words = lanes.vector(I32)
+            upper = builder.shl(builder.zext(raw, words), lanes.filled(words, 16))
+            raw = builder.bitcast(upper, lanes.vector(ir.FloatType()))
+        elif self.dtype == "float16":
+            raw = builder.bitcast(raw, lanes.vector(ir.HalfType()))
+        resize = builder.fptrunc if self.dtype == "float64" else builder.fpext
+        return lanes.traced(resize(raw, lanes.floats))
+
+    def _from_float(self, value: Value) -> ir.Value:
+        return self.lanes.code(value)
+
+
+def lane_numbers(lanes: Lanes) -> ir.Constant:
+    return lanes.vector(I64)([I64(lane) for lane in range(lanes.count)])

@@ -1,0 +1,140 @@
+"""KL and Jensen–Shannon divergence, summed from terms that are never negative.
+
+Cross-entropy minus entropy cancels to noise for close distributions. Both divergences are
+instead written in t = log(q/p), which comes from the difference of the inputs and so keeps its
+digits as it nears 0.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import factorial, inf, log
+from typing import NamedTuple
+
+from crossent.kernels.normalising import SMALLEST_NORMAL, Softmax, Weights
+from crossent.kernels.operations import Operations, Term, Value, polynomial
+
+# Within this |t|, a series replaces the formulas that would cancel.
+_NEAR = 0.5
+_EXCESS_SERIES = {
+    bits: [1 / factorial(n + 2) for n in range(terms)] for bits, terms in ((32, 7), (64, 12))
+}
+
+
+class Outcome(NamedTuple):
+    """What two distributions say of one outcome."""
+
+    p: Value
+    q: Value
+    t: Value
+    """log(q/p), or 0 where one of them rules the outcome out."""
+    shared: Value
+    """Whether both allow the outcome."""
+    near: Value
+    """Whether both allow it and |t| is small."""
+
+
+def kl(xp: Operations, p: Weights | Softmax, q: Weights | Softmax) -> Value:
+    """KL(p ‖ q), as the sum of p·log(p/q) − p + q."""
+    compare = comparison(xp, p, q)
+
+    def terms(x: Value, y: Value) -> tuple[Value, Value]:
+        it = compare(x, y)
+        excess = it.p * _excess(xp, xp.where(it.near, it.t, 0.0))
+        gain = xp.where(it.near, it.p * it.t + excess, it.q - it.p)
+        term = xp.where(it.near, excess, gain - it.p * it.t)
+        return xp.where(it.shared, term, xp.where(p.possible(x), inf, term)), gain
+
+    return _without_drift(xp, *xp.sum(terms, p.values, q.values), curvature=1 / 2)
+
+
+def js(xp: Operations, p: Weights | Softmax, q: Weights | Softmax) -> Value:
+    """The mean KL of p and of q to their average."""
+    compare = comparison(xp, p, q)
+
+    def terms(x: Value, y: Value) -> tuple[Value, Value]:
+        it = compare(x, y)
+        rises = it.t > 0
+        gap = xp.where(rises, it.t, -it.t)
+        small_gap = xp.where(it.near, gap, 0.0)
+        # With r = e^−gap, the smaller probability over the larger, s is (1 − r)/(1 + r).
+        shortfall = small_gap - _excess(xp, -small_gap)
+        s = shortfall / (2 - shortfall)
+        r = xp.where(it.shared, xp.exp(-gap), 0.0)
+        logarithm = xp.log1p(xp.where(it.near, -s * s, r))
+        mass = it.p + it.q
+        near = mass * (s * gap + logarithm) * 0.5
+        far = mass * (log(2) - logarithm) - xp.where(rises, it.p, it.q) * gap
+        gain = xp.where(it.near, mass * xp.where(rises, s, -s), it.q - it.p)
+        return xp.where(it.near, near, far) * 0.5, gain
+
+    total = _without_drift(xp, *xp.sum(terms, p.values, q.values), curvature=1 / 8)
+    return xp.where(total > log(2), log(2), total)
+
+
+def comparison(
+    xp: Operations, p: Weights | Softmax, q: Weights | Softmax
+) -> Callable[[Value, Value], Outcome]:
+    """A function that compares an element of p with the same element of q."""
+    log_ratio: Term
+    if isinstance(p, Softmax) and isinstance(q, Softmax):
+        log_ratio = _log_ratio_of_logits(xp, p, q)
+    elif isinstance(p, Weights) and isinstance(q, Weights):
+        log_ratio = _log_ratio_of_weights(xp, p, q)
+    else:
+        log_ratio = lambda x, y, shared: p.surprise(x) - q.surprise(y)  # noqa: E731
+
+    def compare(x: Value, y: Value) -> Outcome:
+        shared = p.possible(x) & q.possible(y)
+        t = xp.where(shared, log_ratio(x, y, shared), 0.0)
+        near = shared & (t < _NEAR) & (t > -_NEAR)
+        return Outcome(p.probability(x), q.probability(y), t, shared, near)
+
+    return compare
+
+
+def _log_ratio_of_logits(xp: Operations, p: Softmax, q: Softmax) -> Term:
+    # Close logits subtract exactly. Rows at different levels are first brought to the same one.
+    rise = q.top - p.top
+    level = (rise < 1) & (rise > -1)
+    p_level, q_level = xp.where(level, 0.0, p.top), xp.where(level, 0.0, q.top)
+    shift = xp.where(level, rise, 0.0) + (q.log_norm - p.log_norm)
+    return lambda x, y, shared: ((y - q_level) - (x - p_level)) - shift
+
+
+def _log_ratio_of_weights(xp: Operations, p: Weights, q: Weights) -> Term:
+    tiny = SMALLEST_NORMAL[xp.bits]
+    shift = 0.0 if p.counted and q.counted else xp.log1p((q.total - p.total) / p.total)
+
+    def log_ratio(x: Value, y: Value, shared: Value) -> Value:
+        a, b = xp.where(shared, p.share(x), 1.0), xp.where(shared, q.share(y), 1.0)
+
+        def quick() -> Value:
+            rises = b > a
+            size = xp.log1p(xp.where(rises, b - a, a - b) / xp.where(rises, a, b))
+            return xp.where(rises, size, -size) - shift
+
+        def full() -> Value:
+            # The quotient above can overflow, and its derivative does so much sooner.
+            close = (a < 2 * b) & (b < 2 * a)
+            lift = xp.where(a < tiny**0.4, tiny**-0.6, 1.0)
+            rise, base = xp.where(close, b - a, 0.0) * lift, xp.where(close, a, 1.0) * lift
+            return xp.where(close, xp.log1p(rise / base) - shift, p.surprise(x) - q.surprise(y))
+
+        return xp.shortcut((a >= tiny) & (b >= tiny), quick, full)
+
+    return log_ratio
+
+
+def _excess(xp: Operations, t: Value) -> Value:
+    """e^t − 1 − t, for small t."""
+    return t * t * polynomial(t, _EXCESS_SERIES[xp.bits])
+
+
+def _without_drift(xp: Operations, total: Value, drift: Value, curvature: float) -> Value:
+    """Take out what the rounding of the two normalisers adds to a divergence.
+
+    That rounding moves every t by the same amount, which shows as `drift`, the sum of q − p.
+    """
+    corrected = total - curvature * drift * drift
+    return xp.where(corrected < 1e-5 * total, 0.0, corrected)

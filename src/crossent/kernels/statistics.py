@@ -1,0 +1,181 @@
+"""The kernels behind the measures. Each gives nats, and NaN for a row that is no distribution."""
+
+from __future__ import annotations
+
+from math import inf, nan
+from typing import Any
+
+from crossent.distributions import Rows
+from crossent.kernels import divergences
+from crossent.kernels.dispatch import Kernel, per_outcome, per_row
+from crossent.kernels.normalising import (
+    SMALLEST_NORMAL,
+    Beliefs,
+    Clipped,
+    Coin,
+    Softmax,
+    Weights,
+    checked,
+    normalise,
+)
+from crossent.kernels.operations import Labels, Operations, Value
+
+
+def _surprise(xp: Operations, q: Beliefs, y: Value) -> Value:
+    return xp.where(q.possible(y), q.surprise(y), inf)
+
+
+def _cost(xp: Operations, p: Weights | Softmax | Coin, q: Beliefs, x: Value, y: Value) -> Value:
+    """−p·log q, which is 0 where p is."""
+    ruled_out = xp.where(p.possible(x), inf, 0.0)
+    return xp.where(q.possible(y), p.probability(x) * q.surprise(y), ruled_out)
+
+
+def _entropy(xp: Operations, p: Weights | Softmax) -> Value:
+    return xp.sum(lambda x: p.probability(x) * p.surprise(x), p.values)
+
+
+def _clipped(xp: Operations, q: Beliefs, floor: Value | None) -> Beliefs:
+    return q if floor is None else Clipped(xp, q, floor)
+
+
+@per_row()
+def entropy(xp: Operations, truth: Rows) -> Value:
+    p = normalise(xp, truth)
+    return checked(xp, _entropy(xp, p), p)
+
+
+@per_row()
+def cross_entropy(xp: Operations, truth: Rows, model: Rows, floor: Value | None = None) -> Value:
+    p, q = normalise(xp, truth), normalise(xp, model)
+    beliefs = _clipped(xp, q, floor)
+    return checked(xp, xp.sum(lambda x, y: _cost(xp, p, beliefs, x, y), p.values, q.values), p, q)
+
+
+@per_row()
+def kl(xp: Operations, truth: Rows, model: Rows) -> Value:
+    p, q = normalise(xp, truth), normalise(xp, model)
+    return checked(xp, divergences.kl(xp, p, q), p, q)
+
+
+@per_row()
+def js(xp: Operations, truth: Rows, model: Rows) -> Value:
+    p, q = normalise(xp, truth), normalise(xp, model)
+    return checked(xp, divergences.js(xp, p, q), p, q)
+
+
+@per_row(outputs=2)
+def entropy_and_kl(xp: Operations, truth: Rows, model: Rows) -> tuple[Value, Value]:
+    p, q = normalise(xp, truth), normalise(xp, model)
+    return checked(xp, _entropy(xp, p), p), checked(xp, divergences.kl(xp, p, q), p, q)
+
+
+@per_row()
+def nll(xp: Operations, label: Labels, model: Rows, floor: Value | None = None) -> Value:
+    q = normalise(xp, model)
+    y = xp.pick(q.values, label)
+    return checked(xp, xp.where(y == y, _surprise(xp, _clipped(xp, q, floor), y), nan), q)
+
+
+@per_row()
+def binary_cross_entropy(
+    xp: Operations,
+    truth: Value,
+    truth_is_log_odds: bool,
+    model: Value,
+    model_is_log_odds: bool,
+    floor: Value | None = None,
+) -> Value:
+    p, q = Coin(xp, truth, truth_is_log_odds), Coin(xp, model, model_is_log_odds)
+
+    def both_outcomes() -> Value:
+        beliefs = _clipped(xp, q, floor)
+        yes, no = (_cost(xp, p, beliefs, outcome, outcome) for outcome in (True, False))
+        return checked(xp, yes + no, p, q)
+
+    if truth_is_log_odds or model_is_log_odds or floor is not None:
+        return both_outcomes()
+    # A certain outcome needs one logarithm: −log(hit) is log(1 + miss/hit).
+    yes = truth == 1
+    hit, miss = xp.where(yes, model, 1 - model), xp.where(yes, 1 - model, model)
+    certain = (yes | (truth == 0)) & (hit >= SMALLEST_NORMAL[xp.bits]) & (miss >= 0)
+    return xp.shortcut(certain, lambda: xp.log1p(miss / hit), both_outcomes)
+
+
+@per_row(outputs=2)
+def weighted(xp: Operations, weight: Value, loss: Kernel, *arguments: Any) -> tuple[Value, Value]:
+    """Another kernel's result times a weight, and that weight. A weight of 0 cancels infinity."""
+    value = loss.program(xp, *arguments)
+    weight = xp.where((weight >= 0) & (weight < inf), weight, nan)
+    return weight * xp.where((weight == 0) & (value == inf), 0.0, value), weight
+
+
+@per_row()
+def surprise_of_event(xp: Operations, probability: Value) -> Value:
+    event = Coin(xp, probability, log_odds=False)
+    return checked(xp, _surprise(xp, event, True), event)
+
+
+@per_outcome
+def surprises(xp: Operations, rows: Rows) -> Any:
+    p = normalise(xp, rows)
+    return xp.each(lambda x: checked(xp, _surprise(xp, p, x), p), p.values)
+
+
+@per_outcome
+def probabilities(xp: Operations, rows: Rows) -> Any:
+    p = normalise(xp, rows)
+    return xp.each(lambda x: checked(xp, p.probability(x), p), p.values)
+
+
+@per_outcome
+def cross_entropy_terms(xp: Operations, truth: Rows, model: Rows) -> Any:
+    p, q = normalise(xp, truth), normalise(xp, model)
+    return xp.each(lambda x, y: checked(xp, _cost(xp, p, q, x, y), p, q), p.values, q.values)
+
+
+@per_outcome
+def kl_terms(xp: Operations, truth: Rows, model: Rows) -> Any:
+    """p·log(p/q), which is negative where q is too high."""
+    p, q = normalise(xp, truth), normalise(xp, model)
+    compare = divergences.comparison(xp, p, q)
+
+    def term(x: Value, y: Value) -> Value:
+        it = compare(x, y)
+        ruled_out = xp.where(p.possible(x), inf, 0.0)
+        return checked(xp, xp.where(it.shared, 0.0 - it.p * it.t, ruled_out), p, q)
+
+    return xp.each(term, p.values, q.values)
+
+
+# The rows of a joint table may be empty, so these leave the checks to `expectation`: a bad value
+# makes the mass of its row NaN.
+
+
+@per_row()
+def mass(xp: Operations, rows: Rows) -> Value:
+    """The sum of the weights, or the log-sum-exp of the logits."""
+    return normalise(xp, rows).mass
+
+
+@per_row(outputs=2)
+def mass_and_entropy(xp: Operations, rows: Rows) -> tuple[Value, Value]:
+    p = normalise(xp, rows)
+    return p.mass, _entropy(xp, p)
+
+
+@per_row(outputs=2)
+def mass_and_kl(xp: Operations, rows: Rows, marginal: Rows) -> tuple[Value, Value]:
+    p = normalise(xp, rows)
+    return p.mass, divergences.kl(xp, p, normalise(xp, marginal))
+
+
+@per_row()
+def expectation(xp: Operations, rows: Rows, values: Rows) -> Value:
+    """The mean of the values under the distribution."""
+    p = normalise(xp, rows)
+
+    def term(x: Value, value: Value) -> Value:
+        return p.probability(x) * xp.where(p.possible(x), value, 0.0)
+
+    return checked(xp, xp.sum(term, p.values, values.values), p)

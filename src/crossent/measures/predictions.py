@@ -1,0 +1,164 @@
+"""Measures of predictions against what happened."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from math import e
+from numbers import Real
+from typing import Any, NamedTuple
+
+from crossent.distributions import Counts, Distribution, Logits, Rows, is_readable
+from crossent.distributions.faults import check_probabilities, check_rows, check_weights, has_nan
+from crossent.distributions.labels import check_range, match_labels, name_columns, read_labels
+from crossent.distributions.matching import match_pair, same_elements, together
+from crossent.distributions.reading import read, read_rows
+from crossent.errors import CrossentError, DistributionError, LabelError, ShapeError
+from crossent.kernels import Kernel, Labels, statistics
+from crossent.measures.results import in_base, labelled
+
+
+def nll(
+    labels: Any,
+    q: Distribution,
+    *,
+    classes: Iterable[Any] | None = None,
+    axis: int = -1,
+    base: float = e,
+) -> Any:
+    """The negative log-likelihood, −log q[label], for each row of `q`.
+
+    Labels are matched by name where the columns have names, from a data frame or from `classes`.
+    Otherwise they are column indices.
+
+    >>> nll(["cat", "dog"], [[0.5, 0.5], [0.25, 0.75]], classes=["dog", "cat"], base=2)
+    array([1., 2.])
+    """
+    model = name_columns(read_rows(q, "q", axis), classes)
+    return _categorical(read_labels(labels, "labels"), model).each(base)
+
+
+def binary_cross_entropy(y: Any, q: Distribution, *, base: float = e) -> Any:
+    """−y·log q − (1 − y)·log(1 − q) for each element, where `q` is P(y = 1).
+
+    `y` may be soft, and has the shape of `q`. `Logits` are log-odds here.
+
+    >>> binary_cross_entropy([1, 0, 0.5], [0.5, 0.75, 0.5], base=2)
+    array([1., 2., 1.])
+    """
+    return _binary(y, read(q, "q")).each(base)
+
+
+def log_loss(
+    y: Any,
+    q: Distribution,
+    *,
+    classes: Iterable[Any] | None = None,
+    sample_weight: Any = None,
+    clip: float | None = None,
+    base: float = e,
+) -> Any:
+    """The mean surprise at what happened, as one number.
+
+    A one-dimensional `q` is P(y = 1). Otherwise `q` has a column for each class, and `y` has either
+    a label for each row, as in `nll`, or the shape of `q` (one-hot or soft labels). Nothing is
+    clipped unless `clip` asks that probabilities be held between `clip` and 1 − `clip`.
+
+    >>> log_loss([1, 1, 0], [0.8, 0.9, 0.3])
+    0.228393003636923
+    """
+    if clip is not None and not (isinstance(clip, Real) and 0 < clip < 0.5):
+        raise CrossentError(f"clip must lie between 0 and 0.5, such as 1e-15, not {clip!r}")
+    losses = _losses(y, read(q, "q"), classes)
+    return losses.mean(sample_weight, None if clip is None else float(clip), base)
+
+
+class _Losses(NamedTuple):
+    """A loss for each row, not yet computed."""
+
+    kernel: Kernel
+    arguments: tuple[Any, ...]
+    rows: tuple[Rows, Rows]
+    """Inputs whose leading axes and labels are those of the losses. The first has no others."""
+    check: Callable[[], None]
+    """Raises for whatever made a loss NaN."""
+
+    def each(self, base: float) -> Any:
+        nats = self.kernel(*self.arguments)
+        if has_nan(nats):
+            self.check()
+        return labelled(in_base(nats, base), *self.rows)
+
+    def mean(self, sample_weight: Any, clip: float | None, base: float) -> Any:
+        weights = None
+        if sample_weight is not None:
+            weights = same_elements(self.rows[0], read(sample_weight, "sample_weight"))
+            weights = together(self.rows[1], weights)[1]
+        weight = 1.0 if weights is None else weights.values
+        total, count = statistics.weighted.total(weight, self.kernel, *self.arguments, clip)
+        if has_nan(total):
+            self.check()
+            if weights is not None:
+                check_weights(weights)
+        if is_readable(count) and count == 0:
+            raise DistributionError("every sample_weight is 0, so there is nothing to average")
+        return labelled(in_base(total / count, base))
+
+
+def _losses(y: Any, q: Rows, classes: Iterable[Any] | None) -> _Losses:
+    if q.values.ndim <= 1:
+        if classes is not None:
+            raise LabelError(
+                "classes names the columns of q, but a one-dimensional q is P(y = 1). "
+                "Leave classes out, and pass y == positive_label as y."
+            )
+        return _binary(y, q)
+    if q.values.shape[-1] == 1:
+        raise ShapeError(
+            f"q has shape {tuple(q.values.shape)}: one column. For P(y = 1), make q "
+            "one-dimensional; otherwise give it a column for each class."
+        )
+    q = name_columns(q, classes)
+    if not isinstance(y, Counts | Logits):
+        labels = read_labels(y, "y")
+        if labels.values.ndim != q.values.ndim or labels.values.shape[-1] == 1:
+            return _categorical(labels, q)
+    return _soft(read_rows(y, "y", -1), q)
+
+
+def _categorical(labels: Rows, q: Rows) -> _Losses:
+    columns, q = together(*match_labels(labels, q))
+
+    def check() -> None:
+        check_range(columns, q.values.shape[-1])
+        check_rows(q)
+
+    return _Losses(statistics.nll, (Labels(columns.values), q), (columns, q), check)
+
+
+def _soft(y: Rows, q: Rows) -> _Losses:
+    first_column = y._replace(values=y.values[..., 0], axes=y.axes[:-1])
+    if tuple(first_column.values.shape) != tuple(q.values.shape[:-1]):
+        same_elements(y, q)
+    y, q = match_pair(y, q)
+    return _Losses(statistics.cross_entropy, (y, q), (first_column, q), lambda: check_rows(y, q))
+
+
+def _binary(labels: Any, q: Rows) -> _Losses:
+    try:
+        y = read(labels, "y")
+    except DistributionError as error:
+        cause = str(error).partition(". To count")[0]
+        raise LabelError(f"{cause}. For P(y = 1), pass y == positive_label as y.") from None
+    if "counts" in (y.form, q.form):
+        raise DistributionError(
+            "a binary measure takes one probability for each element, not Counts. "
+            "For counts of two outcomes, use cross_entropy."
+        )
+    y, q = together(y, same_elements(y, q))
+    arguments = (y.values, y.form == "logits", q.values, q.form == "logits")
+
+    def check() -> None:
+        check_probabilities(y)
+        check_probabilities(q, advice=" If these are log-odds, pass Logits(q).")
+
+    return _Losses(statistics.binary_cross_entropy, arguments, (y, q), check)
