@@ -66,6 +66,11 @@ class Column:
     def __getitem__(self, rows: slice) -> Self:
         return replace(self, cells=self.cells[rows], rows=self.rows[rows])
 
+    def take(self, positions: NDArray[np.intp]) -> Self:
+        """The cells at some positions."""
+        cells = _widen(self.cells).take(from_numpy(positions))
+        return replace(self, cells=cells, rows=self.rows[positions])
+
     def where(self, index: int | np.integer) -> str:
         """The place of a cell, for an error: `row 12 of preds.csv`."""
         return f"row {self.rows[index]} of {self.source}"
@@ -82,6 +87,10 @@ class Column:
     def texts(self) -> list[str]:
         """The cells as Python strings. An empty cell is the empty string."""
         return list(self.text().to_pylist())
+
+    def text_at(self, index: int) -> str:
+        """The start of one cell, for an error."""
+        return self[index : index + 1].texts()[0][:60]
 
     def labels(self) -> Labels:
         """The cells as codes for their texts: fast when few of them differ."""
@@ -103,13 +112,13 @@ class Column:
         values, unreadable = self.try_numbers()
         if unreadable is not None and unreadable.any():
             index = int(unreadable.argmax())
-            text = self[index : index + 1].texts()[0]
+            text = self.text_at(index)
             problem = (
                 "could have a decimal comma or a thousands comma. Write it without the comma"
                 if re.match(_THOUSANDS, text)
                 else "is not a number"
             )
-            raise TableError(f"{self.where(index)}: {text[:60]!r} in {self.name!r} {problem}")
+            raise TableError(f"{self.where(index)}: {text!r} in {self.name!r} {problem}")
         return values
 
     def try_numbers(self) -> tuple[NDArray[np.float64], NDArray[np.bool_] | None]:

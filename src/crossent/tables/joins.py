@@ -1,10 +1,12 @@
 """Line tables up with each other, row by row or by an id, in bounded memory."""
 
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from crossent.errors import TableError
 from crossent.tables.buffers import from_numpy, text_bytes, to_numpy
@@ -21,14 +23,22 @@ _UNMATCHED = "SELECT id FROM {} ANTI JOIN {} USING (id) ORDER BY row LIMIT 6"
 
 
 def in_step(
-    left: Table, left_columns: Sequence[str], right: Table, right_columns: Sequence[str]
+    left: Table,
+    left_columns: Sequence[str],
+    right: Table,
+    right_columns: Sequence[str],
+    ids: Sequence[str] = (),
 ) -> Iterator[tuple[Batch, Batch]]:
-    """Pairs of equally long batches, from two tables that must have equally many rows."""
-    lefts, rights = left.batches(left_columns), right.batches(right_columns)
+    """Pairs of equally long batches, from tables that must agree in length and in their `ids`."""
+    twins = {column: right.find(column) for column in ids}
+    lefts = left.batches([*left_columns, *twins])
+    rights = right.batches([*right_columns, *twins.values()])
     one, other = next(lefts, None), next(rights, None)
     done = 0
     while one and other:
         size = min(len(one), len(other))
+        for column, twin in twins.items():
+            _check_ids(one[column][:size], other[twin][:size])
         yield one.slice(0, size), other.slice(0, size)
         done += size
         one = one.slice(size) if size < len(one) else next(lefts, None)
@@ -42,7 +52,20 @@ def in_step(
         )
 
 
-def beside(left: Table, right: Table) -> Table:
+def _check_ids(left: Column, right: Column) -> None:
+    if left.cells.equals(right.cells):
+        return
+    same = to_numpy(pc.equal(left.text(), right.text()), bool)
+    if not same.all():
+        index = int(same.argmin())
+        raise TableError(
+            f"{left.where(index)} has the id {left.text_at(index)!r} and {right.where(index)} has "
+            f"{right.text_at(index)!r}, so they are not about the same rows. "
+            f"If only their order differs, add --id {shlex.quote(left.name)}"
+        )
+
+
+def beside(left: Table, right: Table, ids: Sequence[str] = ()) -> Table:
     """The columns of `left`, then those of `right`, which are renamed if their names are taken."""
     taken = set(left.columns)
     originals = {
@@ -56,7 +79,8 @@ def beside(left: Table, right: Table) -> Table:
         if not rights:
             yield from left.read(lefts)
             return
-        for one, other in in_step(left, lefts or left.columns[:1], right, [*rights.values()]):
+        pairs = in_step(left, lefts or left.columns[:1], right, [*rights.values()], ids)
+        for one, other in pairs:
             added = {column: other[original] for column, original in rights.items()}
             yield Batch(one.rows, one.columns | added)
 
@@ -147,12 +171,10 @@ def _some_ids(database: "DuckDBPyConnection", query: str) -> str:
 
 
 def _whole_ids(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Hold back the rows of each batch's last id, in case the next batch has more of them."""
-    held = None
+    """Move the rows of each batch's last id to the next batch, which may have more of them."""
+    held = next(batches)
     for records in batches:
-        if held is not None:
-            records = pa.concat_batches([held, records])
-        cut = records["id"].index(records["id"][-1]).as_py()
-        yield records[:cut]
-        held = records[cut:]
+        cut = held["id"].index(held["id"][-1]).as_py()
+        yield held[:cut]
+        held = pa.concat_batches([held[cut:], records])
     yield held

@@ -30,20 +30,20 @@ _STREAMED = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _JSON = re.compile(rb'\s*(\[\s*)?\{\s*"')
 
 
-def open_table(source: Source, *, encoding: str | None = None) -> Table:
+def open_table(source: Source, *, encoding: str | None = None, name: str = "the data") -> Table:
     """The table in a file, in several files with the same columns, or in a data frame.
 
     Files may be CSV or TSV, JSON Lines (all three also compressed), Parquet, spreadsheets, `.npy`
-    or `.npz`. `encoding` is that of text files, UTF-8 by default.
+    or `.npz`. `encoding` is that of text files, UTF-8 by default. Errors call a frame `name`.
     """
     patterns = [source] if isinstance(source, str | os.PathLike) else source
     if not _are_paths(patterns):
-        return read_frame("the data", source)
-    names = [name for pattern in patterns for name in _expand(os.fspath(pattern))]
-    parts = [_open_file(name, encoding) for name in names]
+        return read_frame(name, source)
+    paths = [path for pattern in patterns for path in _expand(os.fspath(pattern))]
+    parts = [_open_file(path, encoding) for path in paths]
     if len(parts) == 1:
         return parts[0]
-    return stack(f"{names[0]} and {len(names) - 1} more", parts)
+    return stack(f"{paths[0]} and {len(paths) - 1} more", parts)
 
 
 def _are_paths(items: Any) -> bool:

@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from crossent.errors import TableError
 from crossent.tables.columns import Column, is_missing, plain_numbers
 
+HEAD_ROWS = 2000
+
 
 def batch_rows(width: int) -> int:
     """How many rows to read at once: few enough to stay in cache, unless they are very wide."""
@@ -51,6 +53,12 @@ class Batch:
         columns = {name: column[start:stop] for name, column in self.columns.items()}
         return replace(self, rows=self.rows[start:stop], columns=columns)
 
+    def select(self, chosen: NDArray[np.bool_]) -> Self:
+        """The rows that a mask marks."""
+        positions = np.flatnonzero(chosen)
+        columns = {name: column.take(positions) for name, column in self.columns.items()}
+        return replace(self, rows=self.rows[positions], columns=columns)
+
     def matrix(self, names: Sequence[str]) -> NDArray[np.float64]:
         """Several columns of numbers side by side, each one contiguous."""
         cells = [self[name].cells for name in names]
@@ -81,7 +89,7 @@ class Table:
         if empty:
             raise TableError(f"{self.name} has no rows")
 
-    def head(self, rows: int = 2000) -> Batch:
+    def head(self, rows: int = HEAD_ROWS) -> Batch:
         """The first rows: at most `rows`, and no more than one batch holds."""
         return next(self.batches()).slice(0, rows)
 

@@ -1,0 +1,147 @@
+"""Everything that is settled before the rows are read: the tables, lined up, and their layouts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from crossent.errors import TableError
+from crossent.scoring import roles
+from crossent.scoring.finding import find_layout
+from crossent.scoring.long_form import LongForm, find_long_form
+from crossent.scoring.options import Options
+from crossent.scoring.reading import Reader
+from crossent.scoring.survey import Survey
+from crossent.scoring.widening import widen
+from crossent.tables import Batch, Table, beside, in_step, matched
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to read. `extras` gives the column for each role such as weight that has one.
+
+    A rival from another file is checked to be about the same rows: by its `shared_ids`, and by
+    its outcomes if it has its own.
+    """
+
+    model: Reader
+    extras: dict[str, str]
+    clip: float | None
+    true_probabilities: bool
+    long_form: LongForm | None
+    looks_like_probabilities: bool
+    rival: Reader | None = None
+    rival_has_truth: bool = False
+    shared_ids: Sequence[str] = ()
+
+    def batches(self) -> Iterator[tuple[Batch, Batch]]:
+        """The model's rows, with the same rows of the rival's table."""
+        table, rival = self.model.table, self.rival
+        columns = [*self.model.layout.columns, *self.extras.values()]
+        if rival and rival.table is not table:
+            return in_step(table, columns, rival.table, rival.layout.columns, self.shared_ids)
+        columns += rival.layout.columns if rival else ()
+        return ((batch, batch) for batch in table.batches(columns))
+
+
+def plan(data: Table, truth: Table | None, against: Table | None, options: Options) -> Job:
+    """Line the tables up and find their columns."""
+    survey, long_form, own = _widened(data, options, truth_elsewhere=truth is not None)
+    key = own.id
+    if truth is not None:
+        survey = _with_truth(survey, _lined_up(truth, survey.table, key), key)
+    # In another file, the rival's columns may be named like the model's.
+    model = _reader(survey, replace(own, against_prob=()) if against else own)
+    extras = {role: survey.table.find(name) for role, name in own.extras.items()}
+    job = Job(
+        model,
+        extras,
+        options.clip or None,
+        options.true_probabilities,
+        long_form,
+        looks_like_probabilities=options.logits and survey.is_whole(model.layout.model),
+    )
+    if against is not None:
+        return _with_rival_file(job, against, replace(options, id=key), survey)
+    if options.against_prob:
+        labels = own.label or _label_column(model, survey)
+        theirs = replace(own, label=labels, prob=own.against_prob)
+        return replace(
+            job, rival=_reader(survey, replace(theirs, against_prob=model.layout.model.columns))
+        )
+    return job
+
+
+def _widened(
+    table: Table, options: Options, truth_elsewhere: bool
+) -> tuple[Survey, LongForm | None, Options]:
+    """A table with one row for each prediction, and the options that the long form settles."""
+    survey = Survey.of(table, options.logits)
+    form = find_long_form(survey, options, truth_elsewhere)
+    if form is None:
+        return survey, None, options
+    table, classes = widen(table, form, options)
+    settled = replace(options, id=form.id, classes=classes.names)
+    return Survey.of(table, options.logits), form, settled
+
+
+def _lined_up(table: Table, like: Table, key: str | None) -> Table:
+    return table if key is None else matched(table, like, key)
+
+
+def _shared_ids(left: Table, right: Table) -> list[str]:
+    return [c for c in left.columns if roles.names_id(c) and right.lookup(c) is not None]
+
+
+def _with_truth(survey: Survey, truth: Table, key: str | None) -> Survey:
+    """The survey of a table with the columns of `truth`, which is in the same order, beside it."""
+    ids = [key] if key else _shared_ids(survey.table, truth)
+    others = tuple(column for column in truth.columns if column not in map(truth.lookup, ids))
+    if not others:
+        raise TableError(f"{truth.name} has ids but no outcomes")
+    joined = beside(survey.table, truth, () if key else ids)
+    added = joined.columns[len(survey.table.columns) :]
+    truths = [new for new, old in zip(added, truth.columns, strict=True) if old in others]
+    return Survey.of(joined, survey.logits, truths)
+
+
+def _reader(survey: Survey, options: Options) -> Reader:
+    return Reader.of(survey.table, find_layout(survey, options), options.logits, survey.head)
+
+
+def _label_column(model: Reader, survey: Survey) -> tuple[str, ...]:
+    """The truth's name, if it is one column. Several are found again, and paired by name."""
+    truth = model.layout.truth
+    return () if truth.form == "columns" else (survey.title(truth.name),)
+
+
+def _with_rival_file(job: Job, against: Table, options: Options, ours: Survey) -> Job:
+    """Add a rival that may have another layout, and may leave the outcomes to the model's file."""
+    table, truth = job.model.table, job.model.layout.truth
+    key = options.id if against.lookup(options.id or "") or not job.long_form else None
+    options = replace(
+        options,
+        label=_those_in(against, options.label),
+        prob=options.against_prob or _those_in(against, options.prob),
+        class_column=next(iter(_those_in(against, [options.class_column or ""])), None),
+        against_prob=(),
+        id=key,
+        weight=None,
+    )
+    survey, _, options = _widened(against, options, truth_elsewhere=True)
+    if key:
+        survey = Survey.of(matched(survey.table, table, key), options.logits)
+    titles = tuple(map(ours.title, truth.columns))
+    has_truth = not ours.separate and bool(
+        _those_in(survey.table, titles) or any(map(roles.names_truth, survey.table.columns))
+    )
+    ids = () if key else _shared_ids(table, survey.table)
+    if not has_truth:
+        survey = _with_truth(survey, replace(table, columns=truth.columns), None)
+        options = replace(options, label=_label_column(job.model, ours))
+    elif not options.label:
+        options = replace(options, label=_those_in(survey.table, _label_column(job.model, ours)))
+    return replace(job, rival=_reader(survey, options), rival_has_truth=has_truth, shared_ids=ids)
+
+
+def _those_in(table: Table, names: Sequence[str]) -> tuple[str, ...]:
+    """The names, if the table has them all."""
+    return tuple(names) if all(map(table.lookup, names)) else ()

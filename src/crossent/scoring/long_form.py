@@ -1,0 +1,107 @@
+"""Recognise the long form, which has a row for each id and class."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crossent.errors import TableError
+from crossent.scoring import roles
+from crossent.scoring.options import Options
+from crossent.scoring.rounding import MOST_ROUNDING
+from crossent.scoring.survey import Survey
+from crossent.tables import Table, listing
+from crossent.tables.table import HEAD_ROWS
+
+MOST_COLUMNS = 30
+
+
+@dataclass(frozen=True)
+class LongForm:
+    """The column that says which prediction a row belongs to, and the one that names its class."""
+
+    id: str
+    class_column: str
+
+
+def find_long_form(survey: Survey, options: Options, truth_elsewhere: bool) -> LongForm | None:
+    """How a table is in the long form, if it is."""
+    table = survey.table
+    if len(table.columns) > MOST_COLUMNS and not options.class_column:
+        return None
+    label = table.lookup(options.label[0]) if options.label else None
+    yes_no = label is not None and survey.is_yes_no(label)
+    if yes_no and options.prob and not (options.id or options.class_column):
+        return None
+    plain_columns = [c for c in table.columns if not survey.is_fractional(c) and survey.labels(c)]
+    ids = [table.find(options.id)] if options.id else plain_columns
+    ids = [column for column in ids if roles.names_id(column)] or ids
+    if options.class_column:
+        if not options.id and not any(map(roles.names_id, ids[:1])):
+            raise TableError("--class needs --id, the column that says which rows belong together")
+        return LongForm(ids[0], table.find(options.class_column))
+    for key in ids:
+        others = [c for c in plain_columns if c not in (key, label) and _differs(survey, key, c)]
+        if others and _sums_to_one(survey, key):
+            found = [c for c in others if roles.names_class(c) or _is_complete(survey, key, c)]
+        elif options.id or roles.names_id(key):
+            # Logits have no sum, and a file sorted by class does not show one at first.
+            found = [c for c in others if roles.names_class(c) and _is_unsummed(survey, key, c)]
+            found = found if _has_other_truth(table, found, label) or truth_elsewhere else []
+        else:
+            found = []
+        if found:
+            return LongForm(key, _class_column(survey, key, found))
+    return None
+
+
+def _codes(survey: Survey, column: str) -> NDArray[np.int64]:
+    return survey.head[column].labels().codes.astype(np.int64)
+
+
+def _differs(survey: Survey, key: str, column: str) -> bool:
+    """Whether a column's value differs between nearly all the rows of each id."""
+    pairs = _codes(survey, key) << 32 | _codes(survey, column)
+    return len(np.unique(pairs)) > 0.85 * len(pairs)
+
+
+def _is_complete(survey: Survey, key: str, column: str) -> bool:
+    """Whether some id has a row for each of a column's values, which are not just yes and no."""
+    if survey.is_yes_no(column) and not roles.names_class(column):
+        return False
+    return len(survey.labels(column)) <= np.bincount(_codes(survey, key)).max()
+
+
+def _sums_to_one(survey: Survey, key: str) -> bool:
+    """Whether most ids have several rows, over which some column's fractions sum to 1."""
+    ids = _codes(survey, key)
+    several = np.bincount(ids) > 1
+    sums = (
+        np.bincount(ids, survey.numbers(column))
+        for column in survey.table.columns
+        if survey.is_fractional(column) or roles.names_probability(column)
+    )
+    return any(np.mean(several & (abs(total - 1) <= MOST_ROUNDING + 1e-9)) >= 0.5 for total in sums)
+
+
+def _is_unsummed(survey: Survey, key: str, column: str) -> bool:
+    classes = _codes(survey, column)
+    in_runs = np.count_nonzero(np.diff(classes)) < len(np.unique(classes))
+    goes_on = len(survey.head) >= HEAD_ROWS or len(survey.labels(key)) < len(classes)
+    repeats = len(survey.labels(key)) <= len(classes) / 2
+    return bool((in_runs and goes_on) or (repeats and _is_complete(survey, key, column)))
+
+
+def _has_other_truth(table: Table, found: list[str], label: str | None) -> bool:
+    return bool(label) or any(roles.names_truth(c) for c in table.columns if c not in found)
+
+
+def _class_column(survey: Survey, key: str, found: list[str]) -> str:
+    found = [c for c in found if roles.names_class(c)] or found
+    found = [c for c in found if not survey.is_yes_no(c)] or found
+    if len(found) > 1:
+        raise TableError(
+            f"{survey.table.name} has several rows for each {key!r}. Say which column names "
+            f"their classes, with --class: {listing(found)}"
+        )
+    return found[0]

@@ -1,0 +1,38 @@
+"""What someone may say about their predictions. `crossent.score` documents each option."""
+
+from dataclasses import dataclass
+
+from crossent.errors import CrossentError
+
+
+@dataclass(frozen=True)
+class Options:
+    """Columns by the names typed, and how to read them. What is left out is found or unused."""
+
+    label: tuple[str, ...] = ()
+    prob: tuple[str, ...] = ()
+    against_prob: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    class_column: str | None = None
+    positive: str | None = None
+    id: str | None = None
+    weight: str | None = None
+    by: str | None = None
+    cluster: str | None = None
+    logits: bool = False
+    true_probabilities: bool = False
+    clip: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.clip is not None and not 0 <= self.clip < 0.5:
+            raise CrossentError(f"--clip must be at least 0 and below 0.5, not {self.clip}")
+        if self.clip and self.true_probabilities:
+            raise CrossentError(
+                "--true-probabilities gives the exact KL, which --clip would change. Drop one"
+            )
+
+    @property
+    def extras(self) -> dict[str, str]:
+        """The columns that hold neither truth nor model, by their role."""
+        roles = {"id": self.id, "weight": self.weight, "by": self.by, "cluster": self.cluster}
+        return {role: column for role, column in roles.items() if column is not None}

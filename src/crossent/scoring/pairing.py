@@ -1,0 +1,158 @@
+"""Put a truth and a model together, and work out the classes that they share."""
+
+from itertools import islice
+
+from crossent.errors import LabelError, TableError
+from crossent.scoring import roles
+from crossent.scoring.classes import (
+    Classes,
+    answer,
+    as_number,
+    chance,
+    classes_of,
+    opposite,
+    plain,
+)
+from crossent.scoring.layout import Layout, Part
+from crossent.scoring.options import Options
+from crossent.scoring.survey import Survey
+from crossent.tables import listing
+
+_NEGATIONS = frozenset(["not", "non", "no", "un"])
+
+
+class PositiveNeededError(LabelError):
+    """A reading that lacks only the outcome whose probability the model gives."""
+
+
+def pair(survey: Survey, truth: Part, model: Part, options: Options) -> Layout:
+    """The layout of a truth and a model, or an error that says why they do not fit."""
+    if shared := set(truth.columns) & set(model.columns):
+        raise TableError(f"{listing(sorted(shared))} cannot be both the truth and the model")
+    if model.form == "single":
+        if truth.form != "single":
+            raise TableError(f"{truth} covers several classes, but {model} gives only one")
+        return Layout(truth, model, _two_outcomes(survey, truth.name, model.name, options))
+    width = survey.width(model)
+    if truth.form != "single" and survey.width(truth) != width:
+        raise TableError(
+            f"the truth ({truth}) has {survey.width(truth)} classes, "
+            f"but the model ({model}) has {width}"
+        )
+    return Layout(truth, model, _classes(survey, truth, model, options, width))
+
+
+def _classes(survey: Survey, truth: Part, model: Part, options: Options, width: int) -> Classes:
+    if options.classes:
+        if len(options.classes) != width or len(set(options.classes)) != width:
+            raise LabelError(f"--classes must give {width} different names, for {model}")
+        return Classes(options.classes, numbered=True)
+    named = next((part for part in (model, truth) if part.form == "columns"), None)
+    if named is None:
+        return Classes(tuple(map(str, range(width))))
+    labels = survey.labels(truth.name) if truth.form == "single" else ()
+    return classes_of([survey.title(column) for column in named.columns], labels)
+
+
+def _two_outcomes(survey: Survey, truth: str, model: str, options: Options) -> Classes:
+    """The other outcome, then the one whose probability the model's column gives."""
+    outcomes = _outcomes(survey, truth, options.positive)
+    named = _named_after(survey.title(model), survey.title(truth), outcomes, options.positive)
+    if options.positive is None:
+        chosen = outcomes.yes if named is None else named
+        if chosen is None:
+            raise PositiveNeededError(
+                f"{truth!r} holds {listing(outcomes.names)}. Say which of them {model!r} is the "
+                "probability of, with --positive"
+            )
+    else:
+        chosen = outcomes.index(options.positive)
+        if chosen < 0:
+            raise LabelError(
+                f"--positive is {options.positive!r}, but {truth!r} holds {listing(outcomes.names)}"
+            )
+        if named not in (None, chosen):
+            raise LabelError(
+                f"{model!r} is named after the other outcome than --positive {options.positive}. "
+                "Drop --positive to read it by its name, or rename the column"
+            )
+    return Classes((outcomes.names[1 - chosen], outcomes.names[chosen]))
+
+
+def _outcomes(survey: Survey, column: str, positive: str | None) -> Classes:
+    """The two outcomes in a column, of which a sorted file shows only one at first."""
+    counts = survey.labels(column)
+    labels = sorted(counts, key=counts.__getitem__, reverse=True)
+    if survey.is_yes_no(column) and (positive is None or _plainly_yes_no(labels)):
+        word = next((plain(label) for label in labels if answer(label) is not None), "1")
+        return Classes(tuple(sorted([word, opposite(word)], key=answer)))  # type: ignore[arg-type]
+    if len({plain(label) for label in labels}) < 2:
+        labels += islice((x for x in survey.table.distinct(column) if _is_new(x, labels)), 1)
+    first, *others = labels or ["?"]
+    second = next((label for label in others if plain(label) != plain(first)), None)
+    if second is None:
+        second = (
+            opposite(first) if positive is None or plain(positive) == plain(first) else positive
+        )
+    outcomes = Classes((first, second))
+    if sum(count for label, count in counts.items() if outcomes.index(label) < 0) > (
+        0.1 * sum(counts.values()) + 1
+    ):
+        raise LabelError(
+            f"{column!r} holds more than two labels ({listing(labels, 5)}), which need a "
+            "probability for each: repeat --prob or, for the long form, give --id and --class"
+        )
+    return outcomes
+
+
+def _plainly_yes_no(labels: list[str]) -> bool:
+    """Whether a yes and a no both show, or a tie does. A 1 alone might yet be followed by a 2."""
+    chances = {chance(label) for label in labels} - {None}
+    return chances not in ({0}, {1})
+
+
+def _is_new(label: str, seen: list[str]) -> bool:
+    return all(plain(label) != plain(other) for other in seen)
+
+
+def _named_after(column: str, truth: str, outcomes: Classes, positive: str | None) -> int | None:
+    """The outcome that a column such as `prob_0`, `.pred_no` or `spam_prob` is named after."""
+    words = roles.words(column)
+    for size in range(len(words), 0, -1):
+        for label, rest, beside in (
+            (words[-size:], words[:-size], words[-size - 1 : -size]),
+            (words[:size], words[size:], words[size : size + 1]),
+        ):
+            index = _outcome_index(label, column, outcomes)
+            if index is None or not _NEGATIONS.isdisjoint(rest):
+                continue
+            if all(_introduces_label(word, truth) for word in beside):
+                return index
+            # `model_0` may be the first model's chance of 1, and `no_show` the chance of a no-show.
+            if positive is None and label == words[-size:] and index != outcomes.yes:
+                raise PositiveNeededError(
+                    f"{column!r} may or may not be named after the label "
+                    f"{outcomes.names[index]!r}. Say which outcome it is the probability of, with "
+                    f"--positive {outcomes.names[1]} or --positive {outcomes.names[0]}"
+                )
+    return None
+
+
+def _outcome_index(label: list[str], column: str, outcomes: Classes) -> int | None:
+    phrase = " ".join(label)
+    if as_number(phrase) is not None and f"-{phrase}" in column and "-" + phrase in outcomes.names:
+        phrase = "-" + phrase
+    spelled = [" ".join(roles.words(name)) for name in outcomes.names]
+    if spelled.count(phrase) == 1:
+        return spelled.index(phrase)
+    # One letter says too little: `y_prob` and `prob_t` name no label, unless it is spelled so.
+    index = outcomes.index(phrase) if len(phrase) > 1 or phrase.isdigit() else -1
+    return index if index >= 0 else None
+
+
+def _introduces_label(word: str, truth: str) -> bool:
+    return (
+        roles.names_probability(word)
+        or roles.names_truth(word)
+        or word in ("of", "is", *roles.words(truth))
+    )

@@ -1,0 +1,92 @@
+"""A bounded sample of the rows, for the recalibration and the charts.
+
+This is priority sampling: a row's rank is its size over a random number, the highest ranks are
+kept, and a row that was unlikely to be kept stands for many. Costly rows are given a larger size,
+so that a rare class is well represented. The random number is a hash of the row number, which
+makes the sample repeatable, and blind to the file's order and to repeats.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crossent.scoring.judging import as_chances
+from crossent.scoring.mergeable import Top, highest
+from crossent.scoring.reading import Floats, Truth
+from crossent.tables.columns import scramble
+
+MOST_ROWS = 50_000
+MOST_VALUES = 2_000_000
+_LEAST_SIZE, _MOST_SIZE = 0.1, 1000.0
+
+
+def draw(
+    rows: NDArray[np.int64],
+    truth: Truth,
+    forecast: Floats,
+    surprise: Floats,
+    weights: Floats | None,
+    clusters: NDArray[np.uint64] | None,
+    floor: float,
+) -> Top:
+    """The rows of a batch that may be in the sample, given the `floor` that others have set."""
+    size = np.minimum(surprise, _MOST_SIZE) + _LEAST_SIZE
+    size = size if weights is None else size * weights
+    rank = size * 2.0**63 / ((scramble(rows) >> np.uint64(1)).view(np.int64) + 1.0)
+    # One row more is kept than is used: its rank is the threshold that the others passed.
+    capacity = max(min(MOST_ROWS, MOST_VALUES // forecast.shape[1]), 20) + 1
+    kept = np.flatnonzero(rank >= max(floor, np.finfo(float).tiny))
+    kept = kept[highest(rank[kept], capacity)]
+    records = {
+        "rank": rank[kept],
+        "row": rows[kept],
+        "size": size[kept],
+        "weight": np.ones(len(kept)) if weights is None else weights[kept],
+        "unit": rows[kept].astype(np.uint64) if clusters is None else clusters[kept],
+        "surprise": surprise[kept],
+        "truth": as_chances(truth[kept], forecast.shape[1]),
+        "forecast": forecast[kept],
+    }
+    return Top(capacity, (records,))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows that stand for the whole table, each for `copies` of itself.
+
+    Rows with the same `unit` depend on each other. `weight` counts the copies in, and sums to 1.
+    """
+
+    truth: Floats
+    forecast: Floats
+    surprise: Floats
+    weight: Floats
+    copies: Floats
+    unit: NDArray[np.uint64]
+
+    @classmethod
+    def of(cls, top: Top) -> Self:
+        """The sample that the highest ranks make."""
+        records = top.records()
+        threshold = records["rank"].min() if len(records["rank"]) == top.size else 0.0
+        kept = np.flatnonzero(records["rank"] > threshold)
+        records = {key: values.take(kept, axis=0) for key, values in records.items()}
+        copies = np.maximum(threshold / records["size"], 1)
+        weight = records["weight"] * copies
+        return cls(
+            np.asfortranarray(records["truth"]),
+            np.asfortranarray(records["forecast"]),
+            records["surprise"],
+            weight / weight.sum(),
+            copies,
+            records["unit"],
+        )
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    def mean(self, values: Floats) -> float:
+        """An estimate of the mean over the whole table."""
+        return float(np.sum(self.weight * values))

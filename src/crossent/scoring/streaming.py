@@ -1,0 +1,81 @@
+"""Run a job: one thread reads batches while others reduce them, and the summaries add in order."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import replace
+from math import inf
+
+import pyarrow as pa
+
+from crossent.errors import TableError
+from crossent.kernels import compile_from
+from crossent.report import NATS, Unit
+from crossent.scoring.job import Job
+from crossent.scoring.row_file import row_records
+from crossent.scoring.scored import score_batch
+from crossent.scoring.summary import Summary, summarise
+from crossent.tables import Batch
+
+MOST_GROUPS = 1_000_000
+# By this many values, NumPy has spent about as long as the compiler takes to load.
+_COMPILE_AFTER = 1 << 22
+_MOST_WORKERS = 4
+
+Reduced = tuple[Summary, pa.RecordBatch | None]
+
+
+def reduce_batch(
+    job: Job, batch: Batch, rival_batch: Batch, sample_floor: float, rows_unit: Unit | None
+) -> Reduced:
+    """A batch's summary and, given a unit, its lines for the file of rows."""
+    early = batch.rows[-1] * len(job.model.layout.classes) < _COMPILE_AFTER
+    with compile_from(inf) if early else nullcontext():
+        scored, outcomes = score_batch(job, batch, rival_batch)
+        summary = Summary() if scored is None else summarise(scored, sample_floor)
+    records = None if rows_unit is None else row_records(job, batch, outcomes, scored, rows_unit)
+    return replace(summary, unscored=len(batch) - summary.rows), records
+
+
+def run(
+    job: Job,
+    write: Callable[[pa.RecordBatch], None] | None = None,
+    unit: Unit = NATS,
+    progress: Callable[[int], None] | None = None,
+) -> Summary:
+    """The summary of all the rows. `write` is given their lines, and `progress` their count."""
+    total = Summary()
+
+    def submit(pool: ThreadPoolExecutor, batches: tuple[Batch, Batch]) -> Future[Reduced]:
+        return pool.submit(reduce_batch, job, *batches, total.sample.floor, write and unit)
+
+    workers = min(os.cpu_count() or 1, _MOST_WORKERS)
+    with ThreadPoolExecutor(workers) as pool:
+        futures = (submit(pool, batches) for batches in job.batches())
+        for summary, records in _in_order(futures, ahead=workers):
+            total += summary
+            if len(total.groups) > MOST_GROUPS:
+                raise TableError(f"--by gives more than {MOST_GROUPS:,} groups. Use --rows instead")
+            if write:
+                write(records)
+            if progress:
+                progress(total.rows + total.unscored)
+    return total
+
+
+def _in_order(futures: Iterator[Future[Reduced]], ahead: int) -> Iterator[Reduced]:
+    """The results, with a few batches started early. Faults surface in the order of their rows."""
+    pending: deque[Future[Reduced]] = deque()
+    while True:
+        try:
+            pending.append(next(futures))
+        except StopIteration:
+            break
+        except TableError:
+            yield from (future.result() for future in pending)
+            raise
+        if len(pending) > ahead:
+            yield pending.popleft().result()
+    yield from (future.result() for future in pending)
