@@ -14,6 +14,8 @@ from crossent.report import visible
 
 # Each is a function in the module of the same name, which imports its work only when it is called.
 COMMANDS = ("score", "explain", "code", "questions")
+# These take arguments such as -1.2,0.3, which are not options.
+TAKE_NUMBERS = ("explain", "code")
 
 
 def _print_version(asked: bool) -> None:
@@ -43,7 +45,8 @@ def _app() -> typer.Typer:
     )
     for name in COMMANDS:
         if importlib.util.find_spec(f"crossent.cli.{name}"):
-            app.command()(getattr(importlib.import_module(f"crossent.cli.{name}"), name))
+            command = getattr(importlib.import_module(f"crossent.cli.{name}"), name)
+            app.command(context_settings={"ignore_unknown_options": name in TAKE_NUMBERS})(command)
     return app
 
 

@@ -5,17 +5,21 @@ Matplotlib: each renderer is imported when it is first used.
 """
 
 from crossent.report.blocks import (
+    MOST_ROWS,
     Bars,
     Block,
     Figure,
     Figures,
+    Game,
     Histogram,
     Lead,
     Line,
     Lines,
+    Node,
     Note,
     Stack,
     Table,
+    Tree,
 )
 from crossent.report.files import check_output, strict_json, whole_file, write_text
 from crossent.report.result import Result
@@ -23,20 +27,24 @@ from crossent.report.wording import BITS, NATS, Percent, Unit, counted, listed, 
 
 __all__ = [
     "BITS",
+    "MOST_ROWS",
     "NATS",
     "Bars",
     "Block",
     "Figure",
     "Figures",
+    "Game",
     "Histogram",
     "Lead",
     "Line",
     "Lines",
+    "Node",
     "Note",
     "Percent",
     "Result",
     "Stack",
     "Table",
+    "Tree",
     "Unit",
     "check_output",
     "counted",

@@ -4,8 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
+from typing import NamedTuple
 
 from crossent.report.wording import counted
+
+MOST_ROWS = 1000
+"""As many rows as a table needs to hand over: nobody reads more on a page."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,8 @@ class Table(Block):
     """Rows of text, whole numbers, floats, `Percent`s or None, the most important first.
 
     The terminal shows the first `terminal_rows` and counts the rest. The page shows them all, and
-    draws bars beside the column named by `bars`.
+    draws bars beside the column named by `bars`. `total` is how many rows there are, if more than
+    were handed over.
     """
 
     title: str
@@ -60,6 +65,7 @@ class Table(Block):
     terminal_rows: int = 10
     bars: str | None = None
     caption: str = ""
+    total: int = 0
 
     @property
     def numeric(self) -> list[bool]:
@@ -156,6 +162,43 @@ class Lines(Block):
     x_label: str
     y_label: str
     diagonal: str | None = None
+    caption: str = ""
+
+
+class Node(NamedTuple):
+    """A question, or with no `yes` and `no` (the positions of the nodes they lead to) an answer."""
+
+    text: str
+    detail: str
+    yes: int | None = None
+    no: int | None = None
+
+
+@dataclass(frozen=True)
+class Tree(Block):
+    """A tree of yes/no questions, its root first. A large one is drawn down to some depth."""
+
+    title: str
+    nodes: Sequence[Node]
+    caption: str = ""
+
+    def depth_within(self, most_nodes: int, deepest: int) -> int:
+        """The most levels below the root that can be drawn within these limits."""
+        level, count = [0], 1
+        for depth in range(deepest):
+            pairs = ((self.nodes[index].yes, self.nodes[index].no) for index in level)
+            level = [child for pair in pairs for child in pair if child is not None]
+            if (count := count + len(level)) > most_nodes:
+                return depth
+        return deepest
+
+
+@dataclass(frozen=True)
+class Game(Block):
+    """A tree of questions to answer by clicking, which the terminal leaves out."""
+
+    title: str
+    nodes: Sequence[Node]
     caption: str = ""
 
 

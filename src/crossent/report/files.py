@@ -50,7 +50,7 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
 
 
 def _files(inputs: Iterable[PathLike]) -> Iterator[str]:
-    for source in map(os.path.expanduser, map(os.fspath, inputs)):
+    for source in (os.path.expanduser(source) for source in inputs):
         yield from filter(os.path.exists, [source, *glob.glob(source, recursive=True)])
 
 

@@ -1,19 +1,20 @@
 """Blocks as terminal text. Strings reach Rich only inside `Text`, which reads no markup."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import singledispatch
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Table as Grid
 from rich.text import Text
 
-from crossent.report.blocks import Bars, Block, Figures, Lead, Note, Stack, Table, proportions
+from crossent.report.blocks import Bars, Block, Figures, Lead, Note, Stack, Table, Tree, proportions
 from crossent.report.wording import cell, visible
 
 WIDTH = 100
 BAR_WIDTH = 48
 BAR_ROWS = 10
+TREE_NODES, TREE_DEPTH = 300, 16
 # Each part of a stack has a texture as well as a colour, so that plain text tells them apart.
 FILLS = (("█", "blue"), ("▒", "yellow"), ("░", "green"), ("▓", "magenta"))
 
@@ -83,7 +84,8 @@ def _table(block: Table) -> RenderableType:
         grid.add_column(_text(column), justify="right" if numeric else "left", max_width=40)
     for row in block.rows[: block.terminal_rows]:
         grid.add_row(*(_text(cell(value)) for value in row))
-    return _titled(block.title, grid, hidden=len(block.rows) - block.terminal_rows)
+    hidden = max(block.total, len(block.rows)) - block.terminal_rows
+    return _titled(block.title, grid, hidden)
 
 
 @_draw.register
@@ -113,6 +115,21 @@ def _bars(block: Bars) -> RenderableType:
         bar = Text.assemble((fill * round(length * BAR_WIDTH / 2), colour), f" {cell(value)}")
         grid.add_row(_text(label), bar, _text(name, "dim"))
     return _titled(f"{block.title} ({block.unit})", grid, hidden=len(block.labels) - BAR_ROWS)
+
+
+@_draw.register
+def _tree(block: Tree) -> RenderableType:
+    def lines(index: int, branch: str, indent: str, depth: int) -> Iterator[Text]:
+        node = block.nodes[index]
+        cut_off = node.yes is not None and depth == 0
+        name = _text(node.text + " …" * cut_off, "bold" if node.yes is None else "")
+        yield Text.assemble((branch, "dim"), name, "  ", _text(node.detail, "dim"))
+        if node.yes is not None and node.no is not None and not cut_off:
+            yield from lines(node.yes, indent + "├ yes: ", indent + "│  ", depth - 1)
+            yield from lines(node.no, indent + "└ no: ", indent + "   ", depth - 1)
+
+    drawn = list(lines(0, "", "", block.depth_within(TREE_NODES, TREE_DEPTH)))
+    return _titled(block.title, Group(*drawn), hidden=len(block.nodes) - len(drawn))
 
 
 def _titled(title: str, body: RenderableType, hidden: int = 0) -> Group:

@@ -79,7 +79,7 @@ def counted(amount: float, noun: str, plural: str | None = None) -> str:
     return f"{text} {noun if text == '1' else plural or noun + 's'}"
 
 
-def listed(things: Sequence[object], limit: int = 5) -> str:
+def listed(things: Sequence[object], limit: int = 5, last: str = "and") -> str:
     """The first few of some things, as a phrase.
 
     >>> listed("abc"), listed("abcdefg", limit=2)
@@ -88,7 +88,7 @@ def listed(things: Sequence[object], limit: int = 5) -> str:
     words = [str(thing) for thing in things[:limit]]
     if len(things) > limit:
         words.append(f"{len(things) - limit:,} more")
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+    return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def visible(text: object) -> str:

@@ -1,0 +1,173 @@
+"""The arguments P and Q: typed out, read from a file, or counted from a table's column."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from crossent.distributions import Counts, Distribution, Logits
+from crossent.errors import CrossentError, DistributionError, LabelError, TableError
+from crossent.report import listed
+
+if TYPE_CHECKING:
+    from crossent.tables import Column as Cells
+    from crossent.tables import Table
+
+AsCounts = Annotated[bool, Option("--counts", help="The numbers are counts, or other weights.")]
+AsLogits = Annotated[bool, Option("--logits", help="The numbers are logits or log-probabilities.")]
+Column = Annotated[
+    str | None, Option("--column", metavar="COL", help="Count the values in this column of a file.")
+]
+
+Values = list[float] | dict[str, float]
+
+ADVICE = {
+    r"pass Counts\(.\)": "add --counts",
+    r"pass Logits\(.\)": "add --logits",
+    "pass plain arrays": "leave out the names",
+    "pass dicts": "name them (a=0.9,b=0.1)",
+}
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads P and Q as the command's options say."""
+
+    counts: bool
+    logits: bool
+    column: str | None
+    encoding: str
+
+    def pair(self, p: str, q: str | None) -> tuple[Distribution, Distribution | None]:
+        if self.counts and self.logits:
+            raise CrossentError("the numbers are either --counts or --logits. Give one of the two.")
+        given = [p] if q is None else [p, q]
+        if self.column and not any(map(_is_file, given)):
+            raise CrossentError(f"--column counts the values in a file, and there is no file {p}")
+        return self._read(p), None if q is None else self._read(q)
+
+    def _read(self, argument: str) -> Distribution:
+        if _is_file(argument):
+            from crossent.tables import open_table
+
+            table = open_table(argument, encoding=self.encoding)
+            if self.column:
+                return Counts(_tally(table, table.find(self.column)))
+            values = _from_table(table)
+        else:
+            values = parse(argument)
+            if self.column and isinstance(values, list):
+                raise LabelError(f"to match {argument} to a column, name its outcomes: a=0.9,b=0.1")
+        return Counts(values) if self.counts else Logits(values) if self.logits else values
+
+
+@contextmanager
+def advice_as_options() -> Iterator[None]:
+    """Make the library's advice, such as "pass Counts(p)", name the command's options."""
+    try:
+        yield
+    except CrossentError as error:
+        message = str(error)
+        for library, command in ADVICE.items():
+            message = re.sub(library, command, message)
+        raise type(error)(message) from error
+
+
+def parse(text: str) -> Values:
+    """Numbers, or named numbers, between commas. Between semicolons they may have decimal commas.
+
+    >>> parse("0.5, 0.5"), parse("blue=1/2,red=25%"), parse("0,1; 0,9")
+    ([0.5, 0.5], {'blue': 0.5, 'red': 0.25}, [0.1, 0.9])
+    """
+    if text.startswith("--"):
+        raise CrossentError(f"there is no option {text}. See --help.")
+    separator = ";" if ";" in text else ","
+    entries = [entry.rpartition("=") for entry in text.strip("[] ,;").split(separator)]
+    values = [_number(value) for _, _, value in entries]
+    names = [name.strip() for name, _, _ in entries]
+    if not any(names):
+        return values
+    if not all(names):
+        raise LabelError(f"only some outcomes in {text} have a name. Name all of them, or none.")
+    return _named(names, values, text)
+
+
+def _number(text: str) -> float:
+    spelled = text.replace(",", ".").replace("−", "-").replace("%", "/100")
+    above, slash, below = spelled.partition("/")
+    try:
+        return float(above) / (float(below) if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        raise DistributionError(
+            f"{text.strip()!r} is neither a number nor a file. "
+            "Write a distribution as 0.5,0.5 or blue=1/2,red=25%,green=25%"
+        ) from None
+
+
+def _named(names: Sequence[str], values: Sequence[float], source: str) -> dict[str, float]:
+    if repeated := [repr(name) for name, uses in Counter(names).items() if uses > 1]:
+        raise LabelError(
+            f"{source} names {listed(repeated)} more than once. Give each outcome once "
+            "or, to count raw observations in a file, add --column COL."
+        )
+    return dict(zip(names, values, strict=True))
+
+
+def _is_file(argument: str) -> bool:
+    """Whether the argument names a file, or ends as a file's name does."""
+    ending = re.fullmatch(r"[^=]*\.(?!e\d)[A-Za-z]\w*", argument)
+    return argument == "-" or os.path.exists(argument) or ending is not None
+
+
+def _tally(table: "Table", column: str) -> dict[str, int]:
+    if counts := table.counts(column):
+        return counts
+    raise TableError(f"column {column!r} of {table.name} is empty")
+
+
+def _from_table(table: "Table") -> Values:
+    """A column of numbers, with or without a column of names before it, or a row of numbers."""
+    head = table.head(2)
+    first_row = [head[name].texts()[0] for name in table.columns]
+    if len(head) == 1 and all(map(_is_number, first_row)):
+        row = list(map(_number, first_row))
+        return row if _has_no_header(table) else _named(table.columns, row, table.name)
+    *names, last = table.columns
+    if len(names) > 1 or not _is_number(first_row[-1]):
+        raise TableError(
+            f"{table.name} is not a column of names and a column of numbers. To count the values "
+            f"in one of its columns, add --column: it has {listed(table.columns, 20)}"
+        )
+    values = [value for batch in table.batches([last]) for value in _numbers(batch[last])]
+    if not names:
+        return values
+    if _is_number(last) and not _has_no_header(table) and names != ["column 1"]:
+        raise TableError(
+            f"the first line of {table.name} could be a header or an outcome. "
+            "Start the file with a header in words, such as outcome,probability"
+        )
+    return _named(table.texts(names[0]), values, table.name)
+
+
+def _numbers(cells: "Cells") -> list[float]:
+    texts = cells.texts()
+    if any("/" in text for text in texts) and all(map(_is_number, texts)):
+        return list(map(_number, texts))
+    return list(cells.numbers().tolist())
+
+
+def _has_no_header(table: "Table") -> bool:
+    return table.columns == tuple(map(str, range(len(table.columns))))
+
+
+def _is_number(text: str) -> bool:
+    try:
+        _number(text)
+    except DistributionError:
+        return False
+    return True

@@ -1,0 +1,31 @@
+"""`crossent explain`."""
+
+from typing import Annotated
+
+from typer import Argument
+
+from crossent.cli.distributions import AsCounts, AsLogits, Column, Reader, advice_as_options
+from crossent.cli.options import Bits, Encoding, Html, Json, Out, Output
+from crossent.report import BITS, NATS
+
+
+def explain(
+    p: Annotated[str, Argument(metavar="P", help="The truth: 0.5,0.5 or a=1/4,b=75% or a file.")],
+    q: Annotated[str | None, Argument(metavar="Q", help="A model of it, given likewise.")] = None,
+    counts: AsCounts = False,
+    logits: AsLogits = False,
+    column: Column = None,
+    bits: Bits = False,
+    json: Json = False,
+    html: Html = None,
+    out: Out = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Show the entropy of P, or the cross-entropy of P and Q, term by term."""
+    from crossent import explanation
+
+    output = Output(json, html, out, inputs=[p, q])
+    truth, model = Reader(counts, logits, column, encoding).pair(p, q)
+    with advice_as_options():
+        result = explanation.explain(truth, model, BITS if bits else NATS)
+    output.show(result)
