@@ -126,7 +126,7 @@ def _numbers(values: Array, name: str) -> Array:
 
 def relabel(values: Array, axes: Sequence[Any]) -> Any:
     """A result in the kind of container that its labels came from."""
-    if not axes or is_foreign(values) or any(labels is None for labels in axes):
+    if is_foreign(values):
         return values
     if len(axes) == 1 and isinstance(axes[0], list):
         return dict(zip(axes[0], values.tolist(), strict=True))

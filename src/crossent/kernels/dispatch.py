@@ -70,5 +70,5 @@ def _back_end(arguments: tuple[Any, ...]) -> Any:
         if bound >= _COMPILE_FROM.get() and reference.elements(arguments) >= _COMPILE_FROM.get():
             from crossent.kernels import cpu
 
-            return cpu
+            return cpu if cpu.supports(arrays) else reference
     return reference

@@ -8,17 +8,15 @@ digits as it nears 0.
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import factorial, inf, log
-from typing import NamedTuple
+from math import inf, log
+from typing import Any, NamedTuple, TypeAlias
 
 from crossent.kernels.normalising import SMALLEST_NORMAL, Softmax, Weights
-from crossent.kernels.operations import Operations, Term, Value, polynomial
+from crossent.kernels.operations import Operations, Term, Value
+from crossent.kernels.series import NEAR, excess
 
-# Within this |t|, a series replaces the formulas that would cancel.
-_NEAR = 0.5
-_EXCESS_SERIES = {
-    bits: [1 / factorial(n + 2) for n in range(terms)] for bits, terms in ((32, 7), (64, 12))
-}
+Side: TypeAlias = Any
+"""`Weights` or `Softmax`, or the rough kind of either."""
 
 
 class Outcome(NamedTuple):
@@ -34,18 +32,23 @@ class Outcome(NamedTuple):
     """Whether both allow it and |t| is small."""
 
 
-def kl(xp: Operations, p: Weights | Softmax, q: Weights | Softmax) -> Value:
-    """KL(p ‖ q), as the sum of p·log(p/q) − p + q."""
+def kl_terms(xp: Operations, p: Side, q: Side) -> Term:
+    """A function that gives p·log(p/q) − p + q for an outcome, and q − p."""
     compare = comparison(xp, p, q)
 
     def terms(x: Value, y: Value) -> tuple[Value, Value]:
         it = compare(x, y)
-        excess = it.p * _excess(xp, xp.where(it.near, it.t, 0.0))
-        gain = xp.where(it.near, it.p * it.t + excess, it.q - it.p)
-        term = xp.where(it.near, excess, gain - it.p * it.t)
+        near = it.p * excess(xp.where(it.near, it.t, 0.0), xp.bits)
+        gain = xp.where(it.near, it.p * it.t + near, it.q - it.p)
+        term = xp.where(it.near, near, gain - it.p * it.t)
         return xp.where(it.shared, term, xp.where(p.possible(x), inf, term)), gain
 
-    return _without_drift(xp, *xp.sum(terms, p.values, q.values), curvature=1 / 2)
+    return terms
+
+
+def kl(xp: Operations, p: Weights | Softmax, q: Weights | Softmax) -> Value:
+    """KL(p ‖ q)."""
+    return _without_drift(xp, *xp.sum(kl_terms(xp, p, q), p.values, q.values), curvature=1 / 2)
 
 
 def js(xp: Operations, p: Weights | Softmax, q: Weights | Softmax) -> Value:
@@ -58,7 +61,7 @@ def js(xp: Operations, p: Weights | Softmax, q: Weights | Softmax) -> Value:
         gap = xp.where(rises, it.t, -it.t)
         small_gap = xp.where(it.near, gap, 0.0)
         # With r = e^−gap, the smaller probability over the larger, s is (1 − r)/(1 + r).
-        shortfall = small_gap - _excess(xp, -small_gap)
+        shortfall = small_gap - excess(-small_gap, xp.bits)
         s = shortfall / (2 - shortfall)
         r = xp.where(it.shared, xp.exp(-gap), 0.0)
         logarithm = xp.log1p(xp.where(it.near, -s * s, r))
@@ -72,28 +75,25 @@ def js(xp: Operations, p: Weights | Softmax, q: Weights | Softmax) -> Value:
     return xp.where(total > log(2), log(2), total)
 
 
-def comparison(
-    xp: Operations, p: Weights | Softmax, q: Weights | Softmax
-) -> Callable[[Value, Value], Outcome]:
+def comparison(xp: Operations, p: Side, q: Side) -> Callable[[Value, Value], Outcome]:
     """A function that compares an element of p with the same element of q."""
-    log_ratio: Term
-    if isinstance(p, Softmax) and isinstance(q, Softmax):
-        log_ratio = _log_ratio_of_logits(xp, p, q)
-    elif isinstance(p, Weights) and isinstance(q, Weights):
-        log_ratio = _log_ratio_of_weights(xp, p, q)
-    else:
-        log_ratio = lambda x, y, shared: p.surprise(x) - q.surprise(y)  # noqa: E731
+    ways = {(True, True): _log_ratio_of_logits, (False, False): _log_ratio_of_weights}
+    log_ratio = ways.get((p.logits, q.logits), _log_ratio_of_mixed_forms)(xp, p, q)
 
     def compare(x: Value, y: Value) -> Outcome:
         shared = p.possible(x) & q.possible(y)
         t = xp.where(shared, log_ratio(x, y, shared), 0.0)
-        near = shared & (t < _NEAR) & (t > -_NEAR)
+        near = shared & (t < NEAR) & (t > -NEAR)
         return Outcome(p.probability(x), q.probability(y), t, shared, near)
 
     return compare
 
 
-def _log_ratio_of_logits(xp: Operations, p: Softmax, q: Softmax) -> Term:
+def _log_ratio_of_mixed_forms(xp: Operations, p: Side, q: Side) -> Term:
+    return lambda x, y, shared: p.surprise(x) - q.surprise(y)
+
+
+def _log_ratio_of_logits(xp: Operations, p: Side, q: Side) -> Term:
     # Close logits subtract exactly. Rows at different levels are first brought to the same one.
     rise = q.top - p.top
     level = (rise < 1) & (rise > -1)
@@ -102,17 +102,19 @@ def _log_ratio_of_logits(xp: Operations, p: Softmax, q: Softmax) -> Term:
     return lambda x, y, shared: ((y - q_level) - (x - p_level)) - shift
 
 
-def _log_ratio_of_weights(xp: Operations, p: Weights, q: Weights) -> Term:
+def _log_ratio_of_weights(xp: Operations, p: Side, q: Side) -> Term:
     tiny = SMALLEST_NORMAL[xp.bits]
-    shift = 0.0 if p.counted and q.counted else xp.log1p((q.total - p.total) / p.total)
+    mismatch = (q.total - p.total) / p.total
+    shift = 0.0 if isinstance(mismatch, float) else xp.log1p(mismatch)
 
     def log_ratio(x: Value, y: Value, shared: Value) -> Value:
         a, b = xp.where(shared, p.share(x), 1.0), xp.where(shared, q.share(y), 1.0)
 
-        def quick() -> Value:
+        def quick() -> tuple[Value, Value]:
             rises = b > a
-            size = xp.log1p(xp.where(rises, b - a, a - b) / xp.where(rises, a, b))
-            return xp.where(rises, size, -size) - shift
+            low, high = xp.where(rises, a, b), xp.where(rises, b, a)
+            size = xp.log1p((high - low) / low)
+            return low >= tiny, xp.where(rises, size, -size) - shift
 
         def full() -> Value:
             # The quotient above can overflow, and its derivative does so much sooner.
@@ -121,14 +123,9 @@ def _log_ratio_of_weights(xp: Operations, p: Weights, q: Weights) -> Term:
             rise, base = xp.where(close, b - a, 0.0) * lift, xp.where(close, a, 1.0) * lift
             return xp.where(close, xp.log1p(rise / base) - shift, p.surprise(x) - q.surprise(y))
 
-        return xp.shortcut((a >= tiny) & (b >= tiny), quick, full)
+        return xp.shortcut(quick, full)
 
     return log_ratio
-
-
-def _excess(xp: Operations, t: Value) -> Value:
-    """e^t − 1 − t, for small t."""
-    return t * t * polynomial(t, _EXCESS_SERIES[xp.bits])
 
 
 def _without_drift(xp: Operations, total: Value, drift: Value, curvature: float) -> Value:

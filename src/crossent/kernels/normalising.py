@@ -18,23 +18,26 @@ SMALLEST_NORMAL = {32: 2.0**-126, 64: 2.0**-1022}
 # At most one outcome has more than this share. Its surprise comes from the sum of the others,
 # because its own probability, rounded to nearly 1, has lost those digits.
 _DOMINANT = 0.75
+# Times this, any subnormal number is normal.
+_LIFT = 2.0**60
 
 
 class Beliefs(Protocol):
     """What a distribution says of an outcome."""
 
-    valid: Value
-    """Whether the row is a distribution at all."""
+    def probability(self, x: Value, /) -> Value: ...
 
-    def possible(self, x: Value) -> Value:
+    def possible(self, x: Value, /) -> Value:
         """Whether the probability is above 0, even if it underflows."""
 
-    def surprise(self, x: Value) -> Value:
+    def surprise(self, x: Value, /) -> Value:
         """−log of the probability; some finite number where the outcome is not possible."""
 
 
 class Weights:
     """Probabilities or counts, divided by their sum."""
+
+    logits = False
 
     def __init__(self, xp: Operations, rows: Rows) -> None:
         self.xp = xp
@@ -42,29 +45,27 @@ class Weights:
         self.counted = rows.form == "counts"
         self.total: Value = 1.0
         """The sum of the shares."""
-        rest = self._sum_counts() if self.counted else self._sum_probabilities(rows.precision)
+        rest = self._sum_counts() if self.counted else self._sum_probabilities(rows)
         self._dominant_surprise = -xp.log1p(-xp.where(rest < 0.5, rest, 0.0))
 
-    def _sum_probabilities(self, precision: str) -> Value:
+    def _sum_probabilities(self, rows: Rows) -> Value:
         xp, self._bar = self.xp, _DOMINANT
         self.mass, rest = xp.sum(lambda x: (self._checked(x), self._minor(x)), self.values)
-        tolerance = sum_tolerance(precision, xp.length(self.values))
-        self.valid = (self.mass >= 1 - tolerance) & (self.mass <= 1 + tolerance)
+        self.valid = is_one(xp, rows, self.mass)
         self.total = xp.where(self.valid, self.mass, 1.0)
-        self._scale = 1 / self.total
         self._log_mass = self.total - 1  # Only ever added to a surprise above 87.
-        return rest * self._scale
+        return rest / self.total
 
     def _sum_counts(self) -> Value:
         xp = self.xp
         self.mass = xp.sum(self._checked, self.values)
         self._bar = _DOMINANT * self.mass
         # Finite counts may still overflow their sum.
-        self._scale = scale = xp.where(self.mass < inf, 1.0, 2.0**-60)
+        self._scale = scale = xp.where(self.mass < inf, 1.0, 1 / _LIFT)
         unit, rest = xp.sum(lambda x: (x * scale, self._minor(x) * scale), self.values)
         self.valid = (self.mass > 0) & (unit < inf)
         self._unit = xp.where(self.valid, unit, 1.0)
-        self._log_mass = xp.log(self._unit) + xp.where(self.mass < inf, 0.0, 60 * log(2))
+        self._log_mass = xp.log(self._unit) + xp.where(self.mass < inf, 0.0, log(_LIFT))
         return rest / self._unit
 
     def _checked(self, x: Value) -> Value:
@@ -78,7 +79,7 @@ class Weights:
         return self.probability(x) if self.counted else x
 
     def probability(self, x: Value) -> Value:
-        return x * self._scale / self._unit if self.counted else x * self._scale
+        return x * self._scale / self._unit if self.counted else x / self.total
 
     def possible(self, x: Value) -> Value:
         return x > 0
@@ -87,23 +88,24 @@ class Weights:
         xp, p = self.xp, self.probability(x)
         # Below the normal range the quotient has lost digits that x itself still has.
         normal = p >= SMALLEST_NORMAL[xp.bits]
-        logarithm = xp.log(xp.where(normal, p, xp.where(x > 0, x, 1.0)))
-        surprise = xp.where(normal, 0.0, self._log_mass) - logarithm
+        logarithm = xp.log(xp.where(normal, p, xp.where(x > 0, x * _LIFT, 1.0)))
+        surprise = xp.where(normal, 0.0, self._log_mass + log(_LIFT)) - logarithm
         return xp.where(x > self._bar, self._dominant_surprise, surprise)
 
 
 class Softmax:
     """Logits, through softmax."""
 
+    logits = True
+
     def __init__(self, xp: Operations, rows: Rows) -> None:
         self.xp = xp
         self.values: Row = rows.values
-        top = xp.max(lambda z: z, self.values)
-        self.top = top = xp.where(top > -inf, top, 0.0)
+        self.top = top = largest(xp, rows)
 
         def terms(z: Value) -> tuple[Value, Value]:
-            at_top = xp.where(z == top, 1.0, 0.0)
-            return xp.exp(z - top) - at_top, at_top
+            weight, at_top = xp.exp(z - top), z == top
+            return xp.where(at_top, 0.0, weight), xp.where(at_top, weight, 0.0)
 
         # The top logit's own term, 1, stays out of the sum, where it would swallow a small rest.
         below, ties = xp.sum(terms, self.values)
@@ -155,15 +157,21 @@ class Coin:
         if self.log_odds:
             return self._log_norm + self._favouring(yes, 0.0, self._margin)
         value = xp.where(self.possible(yes), self.value, 0.5)
-        return 0.0 - (xp.log(value) if yes else xp.log1p(-value))
+        if not yes:
+            return 0.0 - xp.log1p(-value)
+        normal = value >= SMALLEST_NORMAL[xp.bits]
+        return xp.where(normal, 0.0, log(_LIFT)) - xp.log(xp.where(normal, value, value * _LIFT))
 
 
 class Clipped:
-    """Beliefs whose probabilities are held between `floor` and 1 − `floor`."""
+    """Beliefs whose surprise is at most `most`, for an outcome and for its opposite."""
 
-    def __init__(self, xp: Operations, beliefs: Beliefs, floor: Value) -> None:
-        self.xp, self.beliefs, self.valid = xp, beliefs, beliefs.valid
-        self._least, self._most = -xp.log1p(-floor), -xp.log(floor)
+    def __init__(self, xp: Operations, beliefs: Beliefs, most: Value) -> None:
+        self.xp, self.beliefs = xp, beliefs
+        self._least, self._most = -xp.log1p(-xp.exp(-most)), most
+
+    def probability(self, x: Value) -> Value:
+        return self.xp.exp(-self.surprise(x))
 
     def possible(self, x: Value) -> Value:
         return self._most < inf
@@ -180,7 +188,25 @@ def normalise(xp: Operations, rows: Rows) -> Weights | Softmax:
     return Softmax(xp, rows) if rows.form == "logits" else Weights(xp, rows)
 
 
-def checked(xp: Operations, value: Value, *beliefs: Beliefs) -> Value:
+def largest(xp: Operations, logits: Rows) -> Value:
+    """The top logit, or 0 if every outcome is ruled out."""
+    top = xp.max(lambda z: z, logits.values)
+    return xp.where(top > -inf, top, 0.0)
+
+
+def is_one(xp: Operations, rows: Rows, total: Value) -> Value:
+    """Whether a sum of probabilities is close enough to 1."""
+    tolerance = sum_tolerance(rows.precision, xp.length(rows.values))
+    return (total >= 1 - tolerance) & (total <= 1 + tolerance)
+
+
+def cost(xp: Operations, p: Beliefs, q: Beliefs, x: Value, y: Value) -> Value:
+    """−p·log q, which is 0 where p is."""
+    ruled_out = xp.where(p.possible(x), inf, 0.0)
+    return xp.where(q.possible(y), p.probability(x) * q.surprise(y), ruled_out)
+
+
+def checked(xp: Operations, value: Value, *beliefs: Weights | Softmax | Coin) -> Value:
     """The value, or NaN (with a NaN derivative) if a row behind it is not a distribution."""
     valid = beliefs[0].valid
     for other in beliefs[1:]:

@@ -21,6 +21,9 @@ Row: TypeAlias = Any
 Term: TypeAlias = Callable[..., Any]
 """A function of one element from each of several rows."""
 
+Quick: TypeAlias = Callable[[], tuple[Value, Value]]
+"""Gives whether a value is sound, and the value."""
+
 
 class Labels(NamedTuple):
     """Marks a kernel's argument as one column index for each row, to be kept as an integer."""
@@ -52,14 +55,14 @@ class Operations(Protocol):
     def where(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
         """One of two values. Both are computed, and both need a finite derivative."""
 
-    def shortcut(self, safe: Value, quick: Callable[[], Value], full: Callable[[], Value]) -> Value:
-        """`full()`, for which the back end may use `quick()` where `safe` holds."""
+    def shortcut(self, quick: Quick, full: Callable[[], Value]) -> Value:
+        """`full()`. The back end may try `quick()` first, and keep its value where it is sound."""
 
     def exp(self, x: Value) -> Value:
         """e to the x, for x up to 40. It passes NaN on, and underflows gradually."""
 
     def log(self, x: Value) -> Value:
-        """The logarithm of a positive, finite x."""
+        """The logarithm of a positive, normal, finite x."""
 
     def log1p(self, x: Value) -> Value:
         """log(1 + x), for a finite x above −1."""
@@ -107,11 +110,3 @@ def as_tuple(values: Any) -> tuple[Any, ...]:
 def from_tuple(values: Any) -> Any:
     """The inverse of `as_tuple`: one value stands alone."""
     return values[0] if len(values) == 1 else tuple(values)
-
-
-def polynomial(x: Value, coefficients: list[float]) -> Value:
-    """The polynomial with these coefficients, the constant one first."""
-    total: Value = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total

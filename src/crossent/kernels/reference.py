@@ -14,7 +14,7 @@ import numpy as np
 
 from crossent.distributions import Array, Rows, namespace
 from crossent.kernels.arguments import array_of, arrays_of, with_array, working_bits
-from crossent.kernels.operations import Labels, Row, Term, Value, as_tuple, from_tuple
+from crossent.kernels.operations import Labels, Quick, Row, Term, Value, as_tuple, from_tuple
 
 if TYPE_CHECKING:
     from crossent.kernels.dispatch import Kernel
@@ -71,7 +71,7 @@ class Arrays:
             chosen = self.constant(chosen)
         return self.library.where(condition, chosen, otherwise)
 
-    def shortcut(self, safe: Value, quick: Callable[[], Value], full: Callable[[], Value]) -> Value:
+    def shortcut(self, quick: Quick, full: Callable[[], Value]) -> Value:
         return full()
 
 
@@ -87,8 +87,9 @@ class NumPyArrays(Arrays):
         short = array.ndim > 1 and array.shape[-1] < 16
         return np.asarray(array, dtype=np.float64, order="F" if short else "C")
 
-    def shortcut(self, safe: Value, quick: Callable[[], Value], full: Callable[[], Value]) -> Value:
-        return quick() if safe.all() else full()
+    def shortcut(self, quick: Quick, full: Callable[[], Value]) -> Value:
+        sound, value = quick()
+        return value if sound.all() else full()
 
 
 def run(kernel: Kernel, arguments: tuple[Any, ...], *, total: bool = False) -> Any:

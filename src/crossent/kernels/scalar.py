@@ -15,7 +15,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from crossent.distributions import Form, Rows
-from crossent.kernels.operations import Labels, Row, Term, Traced, Value, as_tuple, from_tuple
+from crossent.kernels.operations import (
+    Labels,
+    Quick,
+    Row,
+    Term,
+    Traced,
+    Value,
+    as_tuple,
+    from_tuple,
+)
 
 if TYPE_CHECKING:
     from crossent.kernels.dispatch import Kernel
@@ -87,11 +96,10 @@ class Source:
     def where(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
         return self._assign("{} if {} else {}", chosen, condition, otherwise)
 
-    def shortcut(self, safe: Value, quick: Callable[[], Value], full: Callable[[], Value]) -> Value:
-        result = self._variable("_either")
-        with self._block("if {}", safe):
-            self._line("{} = {}", result, quick())
-        with self._block("else"):
+    def shortcut(self, quick: Quick, full: Callable[[], Value]) -> Value:
+        sound, value = quick()
+        result = self._assign("{}", value)
+        with self._block("if not {}", sound):
             self._line("{} = {}", result, full())
         return result
 

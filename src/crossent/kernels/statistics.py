@@ -6,16 +6,16 @@ from math import inf, nan
 from typing import Any
 
 from crossent.distributions import Rows
-from crossent.kernels import divergences
+from crossent.kernels import divergences, estimates
 from crossent.kernels.dispatch import Kernel, per_outcome, per_row
 from crossent.kernels.normalising import (
-    SMALLEST_NORMAL,
     Beliefs,
     Clipped,
     Coin,
     Softmax,
     Weights,
     checked,
+    cost,
     normalise,
 )
 from crossent.kernels.operations import Labels, Operations, Value
@@ -25,37 +25,43 @@ def _surprise(xp: Operations, q: Beliefs, y: Value) -> Value:
     return xp.where(q.possible(y), q.surprise(y), inf)
 
 
-def _cost(xp: Operations, p: Weights | Softmax | Coin, q: Beliefs, x: Value, y: Value) -> Value:
-    """−p·log q, which is 0 where p is."""
-    ruled_out = xp.where(p.possible(x), inf, 0.0)
-    return xp.where(q.possible(y), p.probability(x) * q.surprise(y), ruled_out)
-
-
 def _entropy(xp: Operations, p: Weights | Softmax) -> Value:
     return xp.sum(lambda x: p.probability(x) * p.surprise(x), p.values)
 
 
-def _clipped(xp: Operations, q: Beliefs, floor: Value | None) -> Beliefs:
-    return q if floor is None else Clipped(xp, q, floor)
+def _clipped(xp: Operations, q: Beliefs, most: Value | None) -> Beliefs:
+    return q if most is None else Clipped(xp, q, most)
 
 
 @per_row()
 def entropy(xp: Operations, truth: Rows) -> Value:
-    p = normalise(xp, truth)
-    return checked(xp, _entropy(xp, p), p)
+    def full() -> Value:
+        p = normalise(xp, truth)
+        return checked(xp, _entropy(xp, p), p)
+
+    return xp.shortcut(lambda: estimates.entropy(xp, truth), full)
 
 
 @per_row()
-def cross_entropy(xp: Operations, truth: Rows, model: Rows, floor: Value | None = None) -> Value:
-    p, q = normalise(xp, truth), normalise(xp, model)
-    beliefs = _clipped(xp, q, floor)
-    return checked(xp, xp.sum(lambda x, y: _cost(xp, p, beliefs, x, y), p.values, q.values), p, q)
+def cross_entropy(xp: Operations, truth: Rows, model: Rows, most: Value | None = None) -> Value:
+    def full() -> Value:
+        p, q = normalise(xp, truth), normalise(xp, model)
+        beliefs = _clipped(xp, q, most)
+        nats = xp.sum(lambda x, y: cost(xp, p, beliefs, x, y), p.values, q.values)
+        return checked(xp, nats, p, q)
+
+    if most is not None:
+        return full()
+    return xp.shortcut(lambda: estimates.cross_entropy(xp, truth, model), full)
 
 
 @per_row()
 def kl(xp: Operations, truth: Rows, model: Rows) -> Value:
-    p, q = normalise(xp, truth), normalise(xp, model)
-    return checked(xp, divergences.kl(xp, p, q), p, q)
+    def full() -> Value:
+        p, q = normalise(xp, truth), normalise(xp, model)
+        return checked(xp, divergences.kl(xp, p, q), p, q)
+
+    return xp.shortcut(lambda: estimates.kl(xp, truth, model), full)
 
 
 @per_row()
@@ -66,15 +72,14 @@ def js(xp: Operations, truth: Rows, model: Rows) -> Value:
 
 @per_row(outputs=2)
 def entropy_and_kl(xp: Operations, truth: Rows, model: Rows) -> tuple[Value, Value]:
-    p, q = normalise(xp, truth), normalise(xp, model)
-    return checked(xp, _entropy(xp, p), p), checked(xp, divergences.kl(xp, p, q), p, q)
+    return entropy.program(xp, truth), kl.program(xp, truth, model)
 
 
 @per_row()
-def nll(xp: Operations, label: Labels, model: Rows, floor: Value | None = None) -> Value:
+def nll(xp: Operations, label: Labels, model: Rows, most: Value | None = None) -> Value:
     q = normalise(xp, model)
     y = xp.pick(q.values, label)
-    return checked(xp, xp.where(y == y, _surprise(xp, _clipped(xp, q, floor), y), nan), q)
+    return checked(xp, xp.where(y == y, _surprise(xp, _clipped(xp, q, most), y), nan), q)
 
 
 @per_row()
@@ -84,22 +89,17 @@ def binary_cross_entropy(
     truth_is_log_odds: bool,
     model: Value,
     model_is_log_odds: bool,
-    floor: Value | None = None,
+    most: Value | None = None,
 ) -> Value:
-    p, q = Coin(xp, truth, truth_is_log_odds), Coin(xp, model, model_is_log_odds)
-
-    def both_outcomes() -> Value:
-        beliefs = _clipped(xp, q, floor)
-        yes, no = (_cost(xp, p, beliefs, outcome, outcome) for outcome in (True, False))
+    def full() -> Value:
+        p, q = Coin(xp, truth, truth_is_log_odds), Coin(xp, model, model_is_log_odds)
+        beliefs = _clipped(xp, q, most)
+        yes, no = (cost(xp, p, beliefs, outcome, outcome) for outcome in (True, False))
         return checked(xp, yes + no, p, q)
 
-    if truth_is_log_odds or model_is_log_odds or floor is not None:
-        return both_outcomes()
-    # A certain outcome needs one logarithm: −log(hit) is log(1 + miss/hit).
-    yes = truth == 1
-    hit, miss = xp.where(yes, model, 1 - model), xp.where(yes, 1 - model, model)
-    certain = (yes | (truth == 0)) & (hit >= SMALLEST_NORMAL[xp.bits]) & (miss >= 0)
-    return xp.shortcut(certain, lambda: xp.log1p(miss / hit), both_outcomes)
+    if truth_is_log_odds or model_is_log_odds or most is not None:
+        return full()
+    return xp.shortcut(lambda: estimates.binary_cross_entropy(xp, truth, model), full)
 
 
 @per_row(outputs=2)
@@ -131,7 +131,7 @@ def probabilities(xp: Operations, rows: Rows) -> Any:
 @per_outcome
 def cross_entropy_terms(xp: Operations, truth: Rows, model: Rows) -> Any:
     p, q = normalise(xp, truth), normalise(xp, model)
-    return xp.each(lambda x, y: checked(xp, _cost(xp, p, q, x, y), p, q), p.values, q.values)
+    return xp.each(lambda x, y: checked(xp, cost(xp, p, q, x, y), p, q), p.values, q.values)
 
 
 @per_outcome

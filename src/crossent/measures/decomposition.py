@@ -16,7 +16,7 @@ from crossent.distributions.faults import check_rows, has_nan
 from crossent.distributions.forms import as_list
 from crossent.distributions.matching import read_pair
 from crossent.kernels import Kernel, statistics
-from crossent.measures.results import in_base, labelled
+from crossent.measures.results import in_base, by_row
 from crossent.report import Block, Lead, Result, Table, number
 
 _UNITS = {e: "nats", 2: "bits"}
@@ -123,5 +123,5 @@ def decompose(
     entropy, kl = statistics.entropy_and_kl(truth, model)
     if has_nan(kl):
         check_rows(truth, model)
-    parts = (labelled(in_base(part, base), truth, model) for part in (entropy, kl, entropy + kl))
+    parts = (by_row(in_base(part, base), truth, model) for part in (entropy, kl, entropy + kl))
     return Decomposition(*parts, base, truth, model)

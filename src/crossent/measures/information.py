@@ -12,7 +12,7 @@ from crossent.distributions.faults import check_probabilities, has_nan
 from crossent.distributions.matching import read_pair
 from crossent.distributions.reading import read, read_rows
 from crossent.kernels import Kernel, statistics
-from crossent.measures.results import in_base, labelled, run_checked
+from crossent.measures.results import by_row, in_base, labelled, run_checked
 
 
 def surprise(p: Distribution, *, axis: int = -1, base: float = e) -> Any:
@@ -32,7 +32,7 @@ def surprise(p: Distribution, *, axis: int = -1, base: float = e) -> Any:
     else:
         nats = run_checked(statistics.surprises, read_rows(p, "p", axis))
         nats = namespace(nats).moveaxis(nats, -1, axis)
-    return labelled(in_base(nats, base), given)
+    return labelled(in_base(nats, base), given.axes)
 
 
 def entropy(p: Distribution, *, axis: int = -1, base: float = e) -> Any:
@@ -91,8 +91,8 @@ def perplexity(p: Distribution, q: Distribution | None = None, *, axis: int = -1
     if library is not np:
         return library.exp(nats)
     with np.errstate(over="ignore"):
-        return labelled(np.exp(nats, out=nats if np.ndim(nats) else None), *inputs)
+        return by_row(np.exp(nats, out=nats if np.ndim(nats) else None), *inputs)
 
 
 def _measure(kernel: Kernel, base: float, *inputs: Rows) -> Any:
-    return labelled(in_base(run_checked(kernel, *inputs), base), *inputs)
+    return by_row(in_base(run_checked(kernel, *inputs), base), *inputs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from math import e
+from math import e, log
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -69,7 +69,7 @@ def log_loss(
     if clip is not None and not (isinstance(clip, Real) and 0 < clip < 0.5):
         raise CrossentError(f"clip must lie between 0 and 0.5, such as 1e-15, not {clip!r}")
     losses = _losses(y, read(q, "q"), classes)
-    return losses.mean(sample_weight, None if clip is None else float(clip), base)
+    return losses.mean(sample_weight, None if clip is None else -log(clip), base)
 
 
 class _Losses(NamedTuple):
@@ -86,15 +86,19 @@ class _Losses(NamedTuple):
         nats = self.kernel(*self.arguments)
         if has_nan(nats):
             self.check()
-        return labelled(in_base(nats, base), *self.rows)
+        return labelled(
+            in_base(nats, base), *(rows.axes[: self.rows[0].values.ndim] for rows in self.rows)
+        )
 
-    def mean(self, sample_weight: Any, clip: float | None, base: float) -> Any:
+    def mean(self, sample_weight: Any, most_surprise: float | None, base: float) -> Any:
         weights = None
         if sample_weight is not None:
             weights = same_elements(self.rows[0], read(sample_weight, "sample_weight"))
             weights = together(self.rows[1], weights)[1]
         weight = 1.0 if weights is None else weights.values
-        total, count = statistics.weighted.total(weight, self.kernel, *self.arguments, clip)
+        total, count = statistics.weighted.total(
+            weight, self.kernel, *self.arguments, most_surprise
+        )
         if has_nan(total):
             self.check()
             if weights is not None:

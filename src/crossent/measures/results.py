@@ -34,16 +34,16 @@ def run_checked(kernel: Kernel, *inputs: Rows) -> Array:
     return result
 
 
-def labelled(result: Array, *inputs: Rows) -> Any:
-    """The result with the labels of the first input that has them for its axes.
-
-    One float64 is a Python float.
-    """
+def labelled(result: Array, *candidates: tuple[Any, ...]) -> Any:
+    """The result with the first of these labels that fit its axes. One float64 is a Python float."""
     if isinstance(result, float):
         return float(result)
-    for rows in inputs:
-        if rows.axes and tuple(rows.values.shape[: result.ndim]) == tuple(result.shape):
-            axes = rows.axes[: result.ndim]
-            if rows.values.ndim >= inputs[0].values.ndim and all(a is not None for a in axes):
-                return relabel(result, axes)
+    for axes in filter(None, candidates):
+        if [None if labels is None else len(labels) for labels in axes] == list(result.shape):
+            return relabel(result, axes)
     return result
+
+
+def by_row(result: Array, *inputs: Rows) -> Any:
+    """A value for each distribution, with the labels of the inputs' rows."""
+    return labelled(result, inputs[0].axes[:-1], inputs[-1].axes[:-1])

@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 
 from crossent.distributions import Rows, sum_tolerance
 from crossent.kernels.arguments import array_of, with_array
-from crossent.kernels.cpu.jit import jit
+from crossent.kernels.cpu.jit import has_feature, jit
 from crossent.kernels.cpu.lanes import I32, I64
 from crossent.kernels.cpu.loops import Loops, Mask, Row
 from crossent.kernels.cpu.memory import Access, Cursor
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from crossent.kernels.dispatch import Kernel
 
 # Two of the widest registers, so that each long chain of arithmetic has another beside it.
-VECTOR_BYTES = 128 if binding.get_host_cpu_features().get("avx512f") else 64
+VECTOR_BYTES = 128 if has_feature("avx512f") else 64
 
 
 class Operand(NamedTuple):

@@ -5,6 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 import numba
+from numba.core.codegen import get_host_cpu_features
+
+
+def has_feature(name: str) -> bool:
+    """Whether the processor that Numba compiles for has this, in LLVM's spelling."""
+    chosen = numba.config.CPU_FEATURES
+    return f"+{name}" in (get_host_cpu_features() if chosen is None else chosen).split(",")
 
 
 def jit(function: Callable[..., Any]) -> Any:

@@ -8,35 +8,28 @@ whichever registers the processor has.
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import factorial, log, sqrt
+from math import log, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from crossent.kernels.operations import Traced, Value, polynomial
+from crossent.kernels import series
+from crossent.kernels.operations import Quick, Traced, Value
 
 BIT, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 
 
 class Format(NamedTuple):
-    """A floating-point format, and the lengths of series that reach its precision."""
+    """A floating-point format."""
 
     type: ir.Type
     fraction_bits: int
     bias: int
-    exp_terms: int
-    log_terms: int
-    ln2_high: float
-    """The leading bits of ln 2: few enough that their product with an exponent is exact."""
-    ln2_low: float
 
 
-FORMATS = {
-    32: Format(ir.FloatType(), 23, 127, 8, 5, 0.693359375, -2.1219444005469057e-4),
-    64: Format(ir.DoubleType(), 52, 1023, 14, 10, 0.6931471803691238, 1.9082149292705877e-10),
-}
+FORMATS = {32: Format(ir.FloatType(), 23, 127), 64: Format(ir.DoubleType(), 52, 1023)}
 _ARITHMETIC = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}
 
 
@@ -91,14 +84,13 @@ class Lanes:
     def where(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
         return self.traced(self.builder.select(*map(self.code, (condition, chosen, otherwise))))
 
-    def shortcut(self, safe: Value, quick: Callable[[], Value], full: Callable[[], Value]) -> Value:
+    def shortcut(self, quick: Quick, full: Callable[[], Value]) -> Value:
         builder = self.builder
-        result = cgutils.alloca_once(builder, self.floats)
-        all_safe = self.intrinsic(f"vector.reduce.and.v{self.count}i1", BIT, safe.code)
-        with builder.if_else(all_safe) as branches:
-            for branch, compute in zip(branches, (quick, full), strict=True):
-                with branch:
-                    builder.store(self.code(compute()), result)
+        sound, value = quick()
+        result = cgutils.alloca_once_value(builder, value.code)
+        all_sound = self.intrinsic(f"vector.reduce.and.v{self.count}i1", BIT, sound.code)
+        with builder.if_then(builder.not_(all_sound), likely=False):
+            builder.store(self.where(sound, value, full()).code, result)
         return self.traced(builder.load(result))
 
     def across(self, combine: Callable[[Value, Value], Value], value: Value) -> Value:
@@ -121,36 +113,30 @@ class Lanes:
         # Adding 2^fraction_bits rounds to a whole number, and leaves that in the lowest bits.
         rounder = 2.0**format.fraction_bits + format.bias + headroom
         rounded = x * (1 / log(2)) + rounder
-        n = rounded - rounder
-        r = x - n * format.ln2_high - n * format.ln2_low
+        r = x - (rounded - rounder) * log(2)
         power = self._from_bits(self._integer("shl", self._bits(rounded), format.fraction_bits))
-        series = [2.0**-headroom / factorial(k) for k in range(format.exp_terms)]
-        return polynomial(r, series) * power
+        return series.exp(r, self.bits, scale=2.0**-headroom) * power
 
     def log(self, x: Value) -> Value:
-        subnormal = x < 2.0 ** (1 - self.format.bias)
-        n, fraction = self._split(self.where(subnormal, x * 2.0**self.bits, x))
-        return self._log(self.where(subnormal, n - self.bits, n), fraction - 1)
+        n, fraction = self._split(x)
+        return n * log(2) + series.log1p(fraction - 1, self.bits)
 
     def log1p(self, x: Value) -> Value:
         n, fraction = self._split(1 + x)
-        return self._log(n, self.where(n == 0, x, fraction - 1))
-
-    def _log(self, n: Value, f: Value) -> Value:
-        """log(2^n · (1 + f)), from the series of log(1 + f) = 2·atanh(s/2) in s = f/(1 + f/2)."""
-        s = f / (f * 0.5 + 1)
-        series = [0.25**k / (2 * k + 1) for k in range(self.format.log_terms)]
-        return s * polynomial(s * s, series) + n * log(2)
+        return n * log(2) + series.log1p(self.where(n == 0, x, fraction - 1), self.bits)
 
     def _split(self, x: Value) -> tuple[Value, Value]:
         """The n and the fraction between √½ and √2 for which x = 2^n · fraction."""
         format = self.format
-        one, low = np.array([1, sqrt(0.5)], f"float{self.bits}").view(f"int{self.bits}").tolist()
+        whole = 2.0**format.fraction_bits
+        constants = np.array([1, sqrt(0.5), whole], f"float{self.bits}")
+        one, low, whole_bits = constants.view(f"int{self.bits}").tolist()
         bits = self._integer("add", self._bits(x), one - low)
+        # Set into the lowest bits of a large float, the exponent needs no conversion.
         exponent = self._integer("lshr", bits, format.fraction_bits)
-        n = self.builder.sitofp(self.builder.trunc(exponent, self.vector(I32)), self.floats)
+        n = self._from_bits(self._integer("or_", exponent, whole_bits)) - (whole + format.bias)
         fraction = self._integer("and_", bits, 2**format.fraction_bits - 1)
-        return self.traced(n) - format.bias, self._from_bits(self._integer("add", fraction, low))
+        return n, self._from_bits(self._integer("add", fraction, low))
 
     def _integer(self, instruction: str, code: ir.Value, constant: int) -> ir.Value:
         return getattr(self.builder, instruction)(code, self.filled(code.type, constant))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from crossent.distributions import Rows, dtype_name
 from crossent.kernels.arguments import array_of, arrays_of, with_array, working_bits
 from crossent.kernels.cpu.compiler import Operand, Plan, compiled
-from crossent.kernels.cpu.memory import Access
+from crossent.kernels.cpu.memory import CONVERTS_FLOAT16, Access
 from crossent.kernels.cpu.threads import share_out, thread_count
 from crossent.kernels.operations import from_tuple
 
@@ -26,6 +26,10 @@ _LONG_ROW = 32
 
 Axis = tuple[int, list[int]]
 """The length of an axis, and each array's stride on it."""
+
+
+def supports(arrays: list[Any]) -> bool:
+    return CONVERTS_FLOAT16 or all(dtype_name(array) != "float16" for array in arrays)
 
 
 def run(kernel: Kernel, arguments: tuple[Any, ...], *, total: bool = False) -> Any:

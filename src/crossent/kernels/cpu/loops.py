@@ -128,7 +128,7 @@ class Loops(Lanes):
                         total.set(0.0)
                         recent.set(0.0)
             for (_, recent), value in zip(sums, values, strict=True):
-                recent.set(recent.get() + self._within(mask, value, 0.0))
+                recent.add(self._within(mask, value, 0.0))
 
         def carry() -> None:
             # Kahan's step: what rounding drops from the total starts the next block.
@@ -148,9 +148,8 @@ class Loops(Lanes):
             for row, place in zip(rows, places, strict=True):
                 # While this row is worked on in the cache, the next arrives from memory.
                 if prefetch and self.along and mask is None and place.access == "dense":
-                    place.prefetch(
-                        self.intrinsic("smin.i64", I64, row.row_stride, I64(_FURTHEST_PREFETCH))
-                    )
+                    ahead = self.intrinsic("smin.i64", I64, row.row_stride, I64(_FURTHEST_PREFETCH))
+                    place.moved(I64(1), ahead).prefetch()
             return term(*(place.load(mask if self.along else self.row_mask) for place in places))
 
         return element
@@ -167,6 +166,11 @@ class _Variable:
 
     def get(self) -> Value:
         return self.lanes.traced(self.lanes.builder.load(self.slot))
+
+    def add(self, value: Value) -> None:
+        # Free of the sign of zero, adding `where(c, x, 0)` becomes one masked instruction.
+        lanes, flags = self.lanes, ["contract", "nsz"]
+        self.set(lanes.traced(lanes.builder.fadd(self.get().code, lanes.code(value), flags=flags)))
 
     def set(self, value: Value) -> None:
         self.lanes.builder.store(self.lanes.code(value), self.slot)

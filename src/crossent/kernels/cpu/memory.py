@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import platform
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from llvmlite import ir
 
+from crossent.kernels.cpu.jit import has_feature
 from crossent.kernels.cpu.lanes import BIT, I32, I64, Lanes, type_suffix
 from crossent.kernels.operations import Value
 
@@ -14,6 +16,9 @@ Access = Literal["dense", "repeated", "scattered"]
 """Where the lanes lie in memory: side by side, all at one address, or at any other stride."""
 
 _FLOATS = {"float32": ir.FloatType(), "float64": ir.DoubleType()}
+
+# Without an instruction for it, LLVM converts float16 through a library that Numba does not load.
+CONVERTS_FLOAT16 = has_feature("f16c") or platform.machine().lower() in ("arm64", "aarch64")
 
 
 def item_bytes(dtype: str) -> int:
@@ -64,12 +69,11 @@ class Cursor:
         else:
             self._masked("store", self._pointer(raw.type), mask, raw)
 
-    def prefetch(self, distance: ir.Value) -> None:
-        """Start to bring the lanes that lie so many bytes ahead into the second-level cache."""
-        lanes, byte = self.lanes, ir.IntType(8)
-        for line in range(0, lanes.count * item_bytes(self.dtype), 64):
-            pointer = self.moved(I64(1), lanes.builder.add(distance, I64(line)))._pointer(byte)
-            lanes.intrinsic("prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
+    def prefetch(self) -> None:
+        """Start to bring the lanes into the second-level cache."""
+        for line in range(0, self.lanes.count * item_bytes(self.dtype), 64):
+            pointer = self.moved(I64(1), I64(line))._pointer(ir.IntType(8))
+            self.lanes.intrinsic("prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
 
     def _load(self, mask: ir.Value | None) -> ir.Value:
         lanes, vector = self.lanes, self.lanes.vector(self._element)
