@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crossent.distributions import Distribution
+from crossent.distributions import Array, Distribution
 from crossent.distributions.matching import read_pair
 from crossent.kernels import statistics
 from crossent.measures import Decomposition, decompose
@@ -77,11 +77,13 @@ class Explanation(Result):
 
     def _single(self) -> Iterator[Block]:
         entropy, size, costliest = self.split.entropy, len(self.outcomes), self.costliest
-        yield Lead(f"The entropy is {self._amount(entropy)}: the surprise to expect of an outcome.")
+        yield Lead(
+            f"The entropy is {self.unit.amount(entropy)}: the surprise to expect of an outcome."
+        )
         evenly = f"with {counted(size, 'equally likely outcome')}"
         yield Figures(
             [
-                Figure("Entropy", self._amount(entropy), "the average surprise"),
+                Figure("Entropy", self.unit.amount(entropy), "the average surprise"),
                 Figure("At most", self.unit.label(math.log(size)), evenly),
                 Figure(
                     "Perplexity", number(self._perplexity), "as uncertain as so many equal outcomes"
@@ -100,9 +102,9 @@ class Explanation(Result):
         yield Lead(self._verdict())
         yield Figures(
             [
-                Figure("Cross-entropy", self._amount(split.cross_entropy), "what Q pays"),
-                Figure("Entropy", self._amount(split.entropy), "what anyone pays"),
-                Figure("KL", self._amount(split.kl), "what Q's errors add"),
+                Figure("Cross-entropy", self.unit.amount(split.cross_entropy), "what Q pays"),
+                Figure("Entropy", self.unit.amount(split.entropy), "what anyone pays"),
+                Figure("KL", self.unit.amount(split.kl), "what Q's errors add"),
             ]
         )
         parts = {"entropy": split.entropy, "KL": split.kl}
@@ -120,23 +122,24 @@ class Explanation(Result):
                 f"and Q gives it {Percent(worst.q)}."
             )
         yield Note(
-            f"With P and Q swapped: cross-entropy {self._amount(swapped.cross_entropy)} = "
-            f"entropy {self._amount(swapped.entropy)} + KL {self._amount(swapped.kl)}."
+            f"With P and Q swapped: cross-entropy {self.unit.amount(swapped.cross_entropy)} = "
+            f"entropy {self.unit.amount(swapped.entropy)} + KL {self.unit.amount(swapped.kl)}."
         )
 
     def _verdict(self) -> str:
         if self.split.kl == math.inf:
             ruled_out = listed([repr(o.outcome) for o in self.outcomes if o.kl == math.inf])
             return f"The cross-entropy is infinite: Q rules out {ruled_out}, which can happen."
-        paid = f"Believing Q when P is true costs {self._amount(self.split.cross_entropy)}"
+        paid = f"Believing Q when P is true costs {self.unit.amount(self.split.cross_entropy)}"
         if self.split.kl == 0:
             return f"{paid}, the least possible: Q is P."
-        return f"{paid}, of which {self._amount(self.split.kl)} is Q's own fault."
+        return f"{paid}, of which {self.unit.amount(self.split.kl)} is Q's own fault."
 
     def _cost(self, outcome: Outcome) -> str:
         tied = sum(other.cross_entropy == outcome.cross_entropy for other in self.outcomes) - 1
         tie = f", tied with {counted(tied, 'other')}" if tied else ""
-        return f"Outcome {outcome.outcome!r} costs most{tie}: {self._amount(outcome.cross_entropy)}"
+        cost = self.unit.amount(outcome.cross_entropy)
+        return f"Outcome {outcome.outcome!r} costs most{tie}: {cost}"
 
     def _shown(self) -> Sequence[Outcome]:
         """The outcomes as they were given or, if the terminal cannot show all, the costliest."""
@@ -155,12 +158,14 @@ class Explanation(Result):
         with np.errstate(over="ignore"):
             return float(np.power(self.unit.base, self.split.cross_entropy))
 
-    def _amount(self, value: float) -> str:
-        return counted(value, self.unit.name.removesuffix("s"))
-
 
 def _totals(split: Decomposition) -> dict[str, float]:
     return {"entropy": split.entropy, "cross_entropy": split.cross_entropy, "kl": split.kl}
+
+
+def surprises(p: Distribution, q: Distribution, base: float = math.e) -> list[Array]:
+    """Each outcome's surprise under P and under Q, even where its probability underflows."""
+    return [in_base(statistics.surprises(rows), base) for rows in read_pair(p, q, -1)]
 
 
 def explain(p: Distribution, q: Distribution | None = None, unit: Unit = NATS) -> Explanation:
@@ -168,9 +173,7 @@ def explain(p: Distribution, q: Distribution | None = None, unit: Unit = NATS) -
     model = p if q is None else q
     split = decompose(p, model, base=unit.base)
     swapped = None if q is None else decompose(q, p, base=unit.base)
-    columns = [split.p, split.q]
-    # From the inputs, not the probabilities: logits can be too far apart for those to hold.
-    columns += [in_base(statistics.surprises(rows), unit.base) for rows in read_pair(p, model, -1)]
+    columns = [split.p, split.q, *surprises(p, model, unit.base)]
     columns += [split.entropy_terms, split.kl_terms, split.cross_entropy_terms]
     names = split.outcomes or range(len(split.p))
     outcomes = list(map(Outcome, names, *(column.tolist() for column in columns)))

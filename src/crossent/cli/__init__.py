@@ -1,7 +1,6 @@
 """The `crossent` command. Each subcommand parses its options, calls the library and prints."""
 
 import importlib
-import importlib.util
 import io
 import sys
 from collections.abc import Sequence
@@ -44,9 +43,8 @@ def _app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     for name in COMMANDS:
-        if importlib.util.find_spec(f"crossent.cli.{name}"):
-            command = getattr(importlib.import_module(f"crossent.cli.{name}"), name)
-            app.command(context_settings={"ignore_unknown_options": name in TAKE_NUMBERS})(command)
+        command = getattr(importlib.import_module(f"crossent.cli.{name}"), name)
+        app.command(context_settings={"ignore_unknown_options": name in TAKE_NUMBERS})(command)
     return app
 
 

@@ -15,6 +15,8 @@ Html = Annotated[
     Path | None, Option("--html", metavar="OUT", help="Also write a self-contained page.")
 ]
 Bits = Annotated[bool, Option("--bits", help="Give figures in bits instead of nats.")]
+AlwaysBits = Annotated[bool, Option("--bits", hidden=True)]
+Dot = Annotated[bool, Option("--dot", help="Print the tree in Graphviz's DOT language.")]
 Out = Annotated[
     Path | None,
     Option("-o", "--output", metavar="OUT", help="Write to a file (.json, .html or text)."),
@@ -37,8 +39,11 @@ class Output:
     out: Path | None
     inputs: Sequence[str | Path | None] = ()
     others: Sequence[Path | None] = ()
+    dot: bool = False
 
     def __post_init__(self) -> None:
+        if self.json and self.dot:
+            raise CrossentError("the output is either --json or --dot. Give one of the two.")
         paths = [path for path in (self.html, self.out, *self.others) if path and str(path) != "-"]
         for index, path in enumerate(paths):
             check_output(path, filter(None, self.inputs))
@@ -49,21 +54,23 @@ class Output:
 
     @property
     def format(self) -> str:
-        """The main output's format: JSON if asked for, else the ending of the name given to -o."""
+        """JSON or DOT if asked for, or else the ending of the name given to -o."""
         suffix = self.out.suffix.lower().removeprefix(".") if self.out else ""
-        return "json" if self.json else suffix
+        return "json" if self.json else "dot" if self.dot else suffix
 
-    def show(self, result: Result) -> None:
-        """Write the page, if one was asked for, then print or write the report."""
+    def show(self, result: Result, *, printing: bool = True) -> None:
+        """Write the page, if one was asked for, then write the report or else print it."""
         if self.html:
             result.write_html(self.html)
         if self.format == "json":
             self.write(strict_json(result.to_dict()))
         elif self.format == "html":
             self.write(result.to_html())
+        elif self.format == "dot" and hasattr(result, "to_dot"):
+            self.write(result.to_dot())
         elif self.out:
             self.write(str(result))
-        else:
+        elif printing:
             from crossent.report import terminal
 
             terminal.show(result.blocks())

@@ -81,7 +81,7 @@ def _figures(block: Figures) -> RenderableType:
 def _table(block: Table) -> RenderableType:
     grid = Grid(box=None, pad_edge=False, header_style="dim")
     for column, numeric in zip(block.columns, block.numeric, strict=True):
-        grid.add_column(_text(column), justify="right" if numeric else "left", max_width=40)
+        grid.add_column(_text(column), justify="right" if numeric else "left", no_wrap=numeric)
     for row in block.rows[: block.terminal_rows]:
         grid.add_row(*(_text(cell(value)) for value in row))
     hidden = max(block.total, len(block.rows)) - block.terminal_rows

@@ -27,7 +27,11 @@ class Unit:
 
     def label(self, nats: float) -> str:
         """An amount in nats, as text in this unit."""
-        return counted(self.convert(nats), self.name.removesuffix("s"))
+        return self.amount(self.convert(nats))
+
+    def amount(self, value: float) -> str:
+        """An amount that is in this unit already, as text."""
+        return counted(value, self.name.removesuffix("s"))
 
 
 BITS = Unit("bits", 2.0)

@@ -1,0 +1,164 @@
+"""Times prefix codes and question trees: python benchmarks/coding.py codes|proofs|large [CASE…]"""
+
+import heapq
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.tree import DecisionTreeClassifier
+
+from crossent import Counts
+from crossent.coding import huffman, questions
+
+COLUMNS = {
+    "even": lambda rng, rows: rng.integers(2, size=rows),
+    "rare": lambda rng, rows: (rng.random(rows) < 0.12).astype(int),
+    "text": lambda rng, rows: rng.choice(list("abcdef"), rows),
+    "whole": lambda rng, rows: rng.integers(6, size=rows),
+    "real": lambda rng, rows: rng.normal(size=rows),
+}
+WEIGHTS = {
+    "equal": lambda rng, rows: np.ones(rows, int),
+    "random": lambda rng, rows: rng.integers(1, 100, rows),
+    "zipf": lambda rng, rows: 10**6 // rng.permutation(np.arange(1, rows + 1)),
+}
+# Each takes the plain search ten seconds or more.
+PROOFS = [
+    "even-200-24-equal",
+    "even-200-24-random",
+    "even-200-24-zipf",
+    "even-100-50-random",
+    "even-1200-14-random",
+    "rare-55-26-equal",
+    "rare-55-26-random",
+    "text-45-5-random",
+    "whole-50-4-zipf",
+]
+LARGE = [
+    f"{kind}-10000-200-{weights}"
+    for kind in ("even", "rare", "text", "real")
+    for weights in ("equal", "zipf")
+]
+
+
+def make_table(case):
+    kind, rows, columns, weights = case.split("-")
+    rng, rows = np.random.default_rng(1), int(rows)
+    attributes = {f"c{column}": COLUMNS[kind](rng, rows) for column in range(int(columns))}
+    return pd.DataFrame({"name": range(rows), "weight": WEIGHTS[weights](rng, rows), **attributes})
+
+
+def timed(function, *args, **options):
+    start = time.perf_counter()
+    result = function(*args, **options)
+    return result, time.perf_counter() - start
+
+
+def command(table):
+    """The command's JSON for a table, its seconds and its peak megabytes, as a whole process."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "items.csv")
+        table.to_csv(path, index=False)
+        line = ["/usr/bin/time", "-f", "%M", sys.executable, "-m", "crossent", "questions", path]
+        line += ["--weight", "weight", "--json"]
+        done, seconds = timed(subprocess.run, line, capture_output=True, check=True)
+    return json.loads(done.stdout), seconds, int(done.stderr) / 1024
+
+
+def plain_search(table):
+    """The baseline: try every question on every subset, with a memo. Subsets are bit masks."""
+    groups = table.groupby(list(table.columns[2:]), as_index=False)["weight"].sum()
+    weights, everything = groups.pop("weight").tolist(), (1 << len(groups)) - 1
+    masks = set()
+    for _, column in groups.items():
+        for value in column.unique():
+            for yes in [column == value] + [column >= value] * (column.dtype.kind in "if"):
+                mask = sum(1 << int(row) for row in np.flatnonzero(yes))
+                masks.add(min(mask, everything ^ mask))
+    masks, memo = list(masks - {0}), {1 << row: 0 for row in range(len(groups))}
+
+    def cost(subset):
+        if subset in memo:
+            return memo[subset]
+        best = float("inf")
+        for mask in masks:
+            yes = subset & mask
+            if yes and yes != subset and (total := cost(yes) + cost(subset ^ yes)) < best:
+                best = total
+        rest = subset
+        while rest:
+            best += weights[(rest & -rest).bit_length() - 1]
+            rest &= rest - 1
+        memo[subset] = best
+        return best
+
+    return cost(everything) / sum(weights)
+
+
+def sklearn_questions(table):
+    """The expected depth of scikit-learn's entropy tree, with each item as its own class."""
+    features = pd.get_dummies(table.iloc[:, 2:]).to_numpy(np.float32)
+    model = DecisionTreeClassifier(criterion="entropy", random_state=0)
+    model.fit(features, table["name"], sample_weight=table["weight"])
+    depths = np.asarray(model.decision_path(features).sum(axis=1)).ravel() - 1
+    return np.average(depths, weights=table["weight"])
+
+
+def heap_length(weights):
+    """The expected length alone, by the textbook heap."""
+    heap, total = weights.tolist(), 0.0
+    heapq.heapify(heap)
+    while len(heap) > 1:
+        merged = heapq.heappop(heap) + heap[0]
+        heapq.heapreplace(heap, merged)
+        total += merged
+    return total / weights.sum()
+
+
+def codes(cases):
+    for size in map(int, cases or [10**4, 10**5, 10**6, 10**7]):
+        weights = 1 / np.random.default_rng(1).permutation(np.arange(1, size + 1))
+        code, built = timed(huffman, Counts(weights))
+        _, spelled = timed(lambda code=code: code.codewords)
+        length, heap = timed(heap_length, weights)
+        assert np.isclose(length, code.expected_length, rtol=1e-9)
+        print(f"{size:>10,}  code {built:.3f} s  codewords {spelled:.3f} s  heapq {heap:.3f} s")
+
+
+def proofs(cases):
+    questions(make_table("even-100-16-random"), weight="weight", time_limit=60)  # Compile.
+    for case in cases or PROOFS:
+        table = make_table(case)
+        answer, plain = timed(plain_search, table)
+        strategy, ours = timed(questions, table, weight="weight")
+        assert strategy.optimal
+        assert np.isclose(strategy.expected_questions, answer, rtol=1e-12)
+        _, whole, _ = command(table)
+        print(
+            f"{case:22} plain {plain:5.1f} s  call {ours:.3f} s ({plain / ours:.0f}×)  "
+            f"command {whole:.2f} s ({plain / whole:.0f}×)"
+        )
+
+
+def large(cases):
+    for case in cases or LARGE:
+        table = make_table(case)
+        result, seconds, megabytes = command(table)
+        figures = [result[key] for key in ("lower_bound", "expected_questions", "greedy_questions")]
+        print(
+            f"{case:22} {seconds:4.1f} s  {megabytes:.0f} MB  "
+            + "bound {:.4f}  ours {:.4f}  greedy {:.4f}".format(*figures),
+            end="  ",
+            flush=True,
+        )
+        peer, seconds = timed(sklearn_questions, table)
+        print(f"scikit-learn {peer:.4f} in {seconds:.0f} s")
+
+
+if __name__ == "__main__":
+    {"codes": codes, "proofs": proofs, "large": large}[sys.argv[1]](sys.argv[2:])

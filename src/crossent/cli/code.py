@@ -1,0 +1,32 @@
+"""`crossent code`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from crossent.cli.distributions import AsCounts, AsLogits, Column, Reader, advice_as_options
+from crossent.cli.options import AlwaysBits, Dot, Encoding, Html, Json, Out, Output
+
+
+def code(
+    p: Annotated[str, Argument(metavar="P", help="The truth: 0.5,0.5 or a=1/4,b=75% or a file.")],
+    q: Annotated[str | None, Argument(metavar="Q", help="Build for this; pay under P.")] = None,
+    block: Annotated[int, Option(metavar="N", help="Code N outcomes at once.")] = 1,
+    counts: AsCounts = False,
+    logits: AsLogits = False,
+    column: Column = None,
+    json: Json = False,
+    dot: Dot = False,
+    html: Html = None,
+    out: Out = None,
+    encoding: Encoding = "utf-8",
+    bits: AlwaysBits = True,
+) -> None:
+    """Build the best prefix code, and show it as codewords and as questions."""
+    from crossent.coding import huffman
+
+    output = Output(json, html, out, inputs=[p, q], dot=dot)
+    truth, model = Reader(counts, logits, column, encoding).pair(p, q)
+    with advice_as_options():
+        result = huffman(truth, model, block=block)
+    output.show(result)
