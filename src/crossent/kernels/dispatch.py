@@ -15,7 +15,7 @@ from crossent.kernels import reference, scalar
 from crossent.kernels.arguments import arrays_of
 
 # Below this many elements NumPy takes a fraction of a millisecond, and loading Numba half a second.
-_COMPILE_FROM: ContextVar[float] = ContextVar("compile_from", default=2**14)
+_COMPILE_FROM: ContextVar[float] = ContextVar("compile_from", default=12_000)
 
 
 @contextmanager

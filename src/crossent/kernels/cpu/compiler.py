@@ -45,6 +45,7 @@ class Plan(NamedTuple):
     """Empty where the results are summed over the rows."""
     bits: int
     along: bool
+    short: bool
 
 
 _PLANS: dict[str, Plan] = {}
@@ -125,11 +126,19 @@ def _write_rows(
     operands = [each for each in map(array_of, plan.arguments) if each is not None]
     firsts = [first_row(n, each) for n, each in enumerate([*operands, *plan.outputs])]
 
+    def read(argument: Any, row: Row, mask: Mask) -> Any:
+        if isinstance(argument, Rows):
+            staged = plan.short and row.cursor.access == "scattered"
+            return with_array(argument, xp.stage(row) if staged else row)
+        if isinstance(argument, Labels):
+            return Labels(row.cursor.load_integers(mask))
+        return row.cursor.load(mask)
+
     def body(index: ir.Value, mask: Mask) -> Any:
         xp.row_mask = mask
         places = (row._replace(cursor=row.cursor.moved(index, row.row_stride)) for row in firsts)
         arguments = [
-            argument if array_of(argument) is None else _read(argument, next(places), mask)
+            argument if array_of(argument) is None else read(argument, next(places), mask)
             for argument in plan.arguments
         ]
         results = plan.kernel.program(xp, *arguments)
@@ -147,11 +156,3 @@ def _write_rows(
         slot = cgutils.gep_inbounds(builder, totals.data, number)
         value = builder.fpext(builder.extract_element(total.code, I32(0)), ir.DoubleType())
         builder.store(builder.fadd(builder.load(slot), value), slot)
-
-
-def _read(argument: Any, row: Row, mask: Mask) -> Any:
-    if isinstance(argument, Rows):
-        return with_array(argument, row)
-    if isinstance(argument, Labels):
-        return Labels(row.cursor.load_integers(mask))
-    return row.cursor.load(mask)

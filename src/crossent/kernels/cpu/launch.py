@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from crossent.distributions import Rows, dtype_name
 from crossent.kernels.arguments import array_of, arrays_of, with_array, working_bits
 from crossent.kernels.cpu.compiler import Operand, Plan, compiled
+from crossent.kernels.cpu.loops import LONG_ROW
 from crossent.kernels.cpu.memory import CONVERTS_FLOAT16, Access
 from crossent.kernels.cpu.threads import share_out, thread_count
 from crossent.kernels.operations import from_tuple
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
 # A task is at least this many elements, or waking a thread costs more than it saves.
 _TASK_ELEMENTS = 2**16
 _TASKS_PER_THREAD = 8
-# Rows shorter than this cannot pay for summing their lanes, so the lanes go across rows.
-_LONG_ROW = 32
 
 Axis = tuple[int, list[int]]
 """The length of an axis, and each array's stride on it."""
@@ -46,7 +45,7 @@ def run(kernel: Kernel, arguments: tuple[Any, ...], *, total: bool = False) -> A
     largest = max(range(len(inputs)), key=lambda n: inputs[n].size)
     along = _lanes_go_along(columns, batch, largest)
     # Innermost goes the axis whose rows lie closest, unless it is too short to fill the lanes.
-    batch.sort(key=lambda axis: (-min(axis[0], _LONG_ROW), abs(axis[1][largest])))
+    batch.sort(key=lambda axis: (-min(axis[0], LONG_ROW), abs(axis[1][largest])))
 
     lane_strides = (columns if along else batch[0])[1]
     operands = (
@@ -56,7 +55,7 @@ def run(kernel: Kernel, arguments: tuple[Any, ...], *, total: bool = False) -> A
     planned = tuple(
         each if array_of(each) is None else with_array(each, next(operands)) for each in arguments
     )
-    plan = Plan(kernel, planned, tuple(operands), bits, along)
+    plan = Plan(kernel, planned, tuple(operands), bits, along, short=shape[-1] < LONG_ROW)
     totals = _sweep(plan, arrays, [columns, *batch])
     if total:
         return from_tuple([np.float64(fsum(column)) for column in totals.T])
@@ -93,10 +92,10 @@ def _merge(axes: list[Axis], arrays: int) -> list[Axis]:
 
 def _lanes_go_along(columns: Axis, batch: list[Axis], largest: int) -> bool:
     outcomes, strides = columns
-    if outcomes < _LONG_ROW:
+    if outcomes < LONG_ROW:
         return False
     rows_are_closer = any(
-        length >= _LONG_ROW // 2 and 0 < abs(steps[largest]) < abs(strides[largest])
+        length >= LONG_ROW // 2 and 0 < abs(steps[largest]) < abs(strides[largest])
         for length, steps in batch
     )
     return not rows_are_closer

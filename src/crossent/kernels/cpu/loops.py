@@ -25,6 +25,8 @@ Body = Callable[[ir.Value, Mask], Any]
 
 # A sum adds this many terms plainly, and then carries their total into a compensated one.
 _BLOCK = 16
+LONG_ROW = 32
+"""Shorter rows cannot pay for summing their lanes, so the lanes go across them."""
 _FURTHEST_PREFETCH = 2**18
 
 
@@ -91,6 +93,16 @@ class Loops(Lanes):
         columns = builder.sub(label.values, lane_numbers(self)) if self.along else label.values
         picked = row.cursor.gather(builder.mul(columns, self.spread(row.column_stride)), known)
         return self._within(known, picked, nan)
+
+    def stage(self, row: Row) -> Row:
+        """Collect short, scattered rows once, into a buffer that each pass can load whole."""
+        builder, size = self.builder, self.bits // 8
+        buffer = cgutils.alloca_once(builder, ir.ArrayType(self.floats, LONG_ROW))
+        start = builder.ptrtoint(buffer, I64)
+        cursor = Cursor(self, f"float{self.bits}", "dense", start, I64(size))
+        staged = Row(cursor, I64(size * self.count), I64(size))
+        self.store_each(self.each(lambda x: x, row), staged)
+        return staged
 
     def length(self, row: Row) -> Value:
         return self.traced(self.spread(self.builder.sitofp(self.columns, self.format.type)))

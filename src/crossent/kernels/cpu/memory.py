@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -62,6 +63,10 @@ class Cursor:
         if self.access == "repeated":
             first = lanes.builder.extract_element(raw, I32(0))
             lanes.builder.store(first, self._pointer(first.type), align=1)
+        elif self.access == "scattered" and mask is None:
+            for lane, place in enumerate(self._each_lane()):
+                item = lanes.builder.extract_element(raw, I32(lane))
+                lanes.builder.store(item, place._pointer(item.type), align=1)
         elif self.access == "scattered":
             self._masked("scatter", self._pointers(), mask, raw)
         elif mask is None:
@@ -79,11 +84,22 @@ class Cursor:
         lanes, vector = self.lanes, self.lanes.vector(self._element)
         if self.access == "repeated":
             return lanes.spread(self._read(self._element))
-        if self.access == "scattered":
+        if self.access == "dense":
+            pointer = self._pointer(vector)
+            return self._read(vector) if mask is None else self._masked("load", pointer, mask)
+        if mask is not None:
             return self._masked("gather", self._pointers(), mask)
-        if mask is None:
-            return self._read(vector)
-        return self._masked("load", self._pointer(vector), mask)
+        # On most processors, plain loads beat the gather instruction.
+        loaded = vector(None)
+        for lane, place in enumerate(self._each_lane()):
+            loaded = lanes.builder.insert_element(loaded, place._read(self._element), I32(lane))
+        return loaded
+
+    def _each_lane(self) -> Iterator[Cursor]:
+        place = self
+        for _ in range(self.lanes.count):
+            yield place
+            place = place.moved(I64(1), self.lane_stride)
 
     def _read(self, type: ir.Type) -> ir.Value:
         return self.lanes.builder.load(self._pointer(type), align=1, typ=type)
