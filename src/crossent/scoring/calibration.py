@@ -1,7 +1,7 @@
 """How much of a loss is miscalibration: what a recalibration saves on rows that it never saw."""
 
 from dataclasses import dataclass, replace
-from math import inf, isfinite, log
+from math import exp, inf, isfinite, log
 from typing import Literal
 
 import numpy as np
@@ -16,7 +16,9 @@ from crossent.tables.columns import scramble
 
 FOLDS = 5
 # Standard deviations of the priors, wide enough to matter only when the rows are few.
-_SLOPE_PRIOR, _ZERO_PRIOR = 2.0, 5.0
+_SLOPE_PRIOR, _SHIFT_PRIOR = 2.0, 3.0
+# The share of the rows that must have the very lowest forecast for it to be a step of a scale.
+_LUMP = 0.02
 # A fault is named when it saves 2 nats over the held-out rows, and is not a sliver of the loss.
 _EVIDENCE, _SLIVER = 2.0, 0.002
 
@@ -40,8 +42,8 @@ def calibrate(
     """Split a `loss`, in nats. Also gives each sampled row's held-out recalibrated forecast."""
     costs = surprise(Logits(forecast.values) if forecast.logits else forecast.values)
     logarithms = np.ascontiguousarray(-costs.T)
-    regression, floor = _regression(sample, logarithms)
-    regression, parameters = _fit(regression)
+    floor, stand_in = _floor(logarithms)
+    regression, parameters = _fit(_regression(sample, logarithms, floor, stand_in))
     held_out = with_doubt(_held_out(regression, parameters, sample).T)
 
     after = sample.mean(cross_entropy(sample.truth, held_out))
@@ -49,34 +51,46 @@ def calibrate(
         # As a ratio, the sample's luck in the rows that it drew cancels.
         before = sample.mean(sample.surprise)
         after = loss * min(after / before, 1.0) if before else loss
-    slope, zero = parameters[0], parameters[1] if len(regression.features) > 1 else 0.0
+    slope, shift = parameters[0], parameters[1] if len(regression.features) > 1 else 0.0
     biases = parameters[len(regression.features) :]
     recalibration = Recalibration(
         classes,
         temperature=float(1 / slope) if slope else inf,
         biases=tuple((biases - biases.mean()).tolist()),
-        zero_logit=float(slope * floor + zero),
+        floor=exp(floor),
+        floor_logit=float(slope * stand_in + shift),
     )
     independent = min(regression.weight.sum(), len(np.unique(sample.unit)))
     verdict = _verdict(loss, after, slope, independent)
     return Calibration(loss - after, after, verdict, recalibration, len(sample)), held_out
 
 
-def _regression(sample: Sample, logarithms: Floats) -> tuple[Regression, float]:
-    """The problem to solve, with no biases yet, and the logarithm that stands in for log 0.
+def _floor(logarithms: Floats) -> tuple[float, float]:
+    """The logarithm at or below which forecasts are one lump, and the value to take for it.
 
-    A forecast of 0 is taken as half the smallest other one, and has a shift of its own to fit.
+    A forecast of 0, or the lowest step of a coarse scale, stands for everything below some point,
+    so a temperature does not suit it. Zero is taken as half the smallest other forecast.
     """
-    zero = logarithms == -inf
-    floor = max(logarithms.min(where=~zero, initial=-log(2)) - log(2), LEAST_LOGARITHM)
-    features = np.array([np.maximum(logarithms, floor), zero][: 1 + zero.any()], dtype=float)
-    priors = np.array([_SLOPE_PRIOR, _ZERO_PRIOR][: len(features)])
+    least = float(logarithms.min())
+    if least > -inf and np.mean((logarithms <= least + 1e-6).any(axis=0)) > max(
+        _LUMP, 10 / logarithms.shape[1]
+    ):
+        return least + 1e-6, max(least, LEAST_LOGARITHM)
+    smallest = logarithms.min(where=logarithms > -inf, initial=-log(2))
+    return -inf, max(smallest - log(2), LEAST_LOGARITHM)
+
+
+def _regression(sample: Sample, logarithms: Floats, floor: float, stand_in: float) -> Regression:
+    """The problem to solve, with the biases held at 0. Forecasts at the floor get a shift."""
+    lump = logarithms <= floor
+    features = np.array([np.maximum(logarithms, stand_in), lump][: 1 + lump.any()], dtype=float)
+    priors = np.array([_SLOPE_PRIOR, _SHIFT_PRIOR][: len(features)])
     precision = np.append(priors**-2, np.full(len(logarithms), 1e12))
     centre = np.zeros(len(precision))
     centre[0] = 1
     # Scaled to sum to the number of equally weighted rows that would say as much.
     weight = sample.weight / np.sum(sample.weight**2)
-    return Regression(features, sample.truth.T, weight, centre, precision), floor
+    return Regression(features, sample.truth.T, weight, centre, precision)
 
 
 def _fit(regression: Regression) -> tuple[Regression, Floats]:

@@ -12,7 +12,7 @@ _SPREAD_BINS = 30
 
 
 def reliability(sample: Sample, q: Floats, recalibrated: Floats, classes: tuple[str, ...]) -> Lines:
-    """How often things happened, by the probability given: to one of two classes, or to the pick."""
+    """How often things happened, by the probability given to the second of two, or to the pick."""
     binary = len(classes) == 2
     lines = []
     for label, probabilities in (("the model", q), ("recalibrated", recalibrated)):
@@ -32,7 +32,8 @@ def reliability(sample: Sample, q: Floats, recalibrated: Floats, classes: tuple[
 def _curve(label: str, said: Floats, happened: Floats, sample: Sample) -> Line:
     bins = np.minimum(said * _RELIABILITY_BINS + 1e-9, _RELIABILITY_BINS - 1).astype(np.intp)
     weight, x, y = (np.bincount(bins, sample.weight * each) for each in (1, said, happened))
-    used = weight > 0
+    # A point that rests on a row or two says nothing, unless all the others do too.
+    used = np.bincount(bins) >= np.clip(len(bins) // 50, 1, 5)
     weight, x, y = weight[used], x[used], y[used]
     return Line(label, (x / weight).tolist(), (y / weight).tolist(), weight.tolist())
 

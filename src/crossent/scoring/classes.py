@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from os.path import commonprefix
+from itertools import takewhile
 
 from crossent.tables import is_missing
 
@@ -116,8 +116,8 @@ def classes_of(columns: Sequence[str], labels: Collection[str] = ()) -> Classes:
     >>> classes_of(["prob1_outcome", "probtie_outcome"]).names
     ('1', 'tie')
     """
-    start = commonprefix(columns)
-    end = commonprefix([column[::-1] for column in columns])
+    start = _shared_start(columns)
+    end = _shared_start([column[::-1] for column in columns])
     cuts = [(head, tail) for head in _cuts(start) for tail in _cuts(end)]
     readings = [
         Classes(tuple(column[head : len(column) - tail] for column in columns))
@@ -125,6 +125,11 @@ def classes_of(columns: Sequence[str], labels: Collection[str] = ()) -> Classes:
         if all(len(column) > head + tail for column in columns)
     ]
     return max(readings, key=lambda classes: classes.named_by(labels))
+
+
+def _shared_start(names: Sequence[str]) -> str:
+    pairs = takewhile(lambda pair: pair[0] == pair[1], zip(min(names), max(names), strict=False))
+    return "".join(char for char, _ in pairs)
 
 
 def _cuts(shared: str) -> list[int]:

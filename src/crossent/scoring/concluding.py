@@ -1,5 +1,6 @@
 """From the summary of all the rows to a `Score`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import inf, isfinite, isnan, nan
 
@@ -32,7 +33,8 @@ def conclude(job: Job, total: Summary, unit: Unit) -> Score:
     classes = job.model.layout.classes.names
     loss, difference, clusters = _estimates(total)
     baseline = entropy(Counts(total.classes[1]))
-    sample = Sample.of(total.sample)
+    possible = total.possible_loss / total.possible_weight if total.possible_weight else None
+    sample = Sample.of(total.sample, possible or 0.0)
     forecast = Forecast(sample.forecast, job.model.logits)
     q = probabilities_of(forecast)
     calibration, held_out = calibrate(sample, forecast, classes, loss.mean)
@@ -59,13 +61,9 @@ def conclude(job: Job, total: Summary, unit: Unit) -> Score:
         entropy=unit.convert(total.entropy / total.weight) if job.true_probabilities else None,
         kl=unit.convert(total.kl / total.weight) if job.true_probabilities else None,
         clip=job.clip,
-        impossible_rows=int(total.impossible),
+        impossible_rows=total.impossible,
         first_impossible_rows=tuple(row.row for row in worst if row.surprise == inf),
-        cross_entropy_of_possible_rows=(
-            unit.convert(total.possible_loss / total.possible_weight)
-            if total.possible_weight
-            else None
-        ),
+        cross_entropy_of_possible_rows=possible and unit.convert(possible),
         calibration=replace(
             calibration,
             miscalibration=unit.convert(calibration.miscalibration),
@@ -120,22 +118,20 @@ def _interval(estimate: Estimate, unit: Unit) -> Interval | None:
 
 
 def _columns(job: Job) -> Columns:
-    layout, rival = job.model.layout, job.rival and job.rival.layout
+    layout, rival = job.model.layout, job.rival.layout if job.rival else None
     return Columns(
         layout.truth.columns,
         layout.model.columns,
         layout.outcome,
         job.model.logits,
-        class_column=job.long_form and job.long_form.class_column,
+        class_column=job.long_form.class_column if job.long_form else None,
         against_prob=rival.model.columns if rival else (),
-        against_outcome=rival and rival.outcome,
+        against_outcome=rival.outcome if rival else None,
         **job.extras,
     )
 
 
-def _slices(
-    names: list[str] | tuple[str, ...], sums: Floats, loss: float, unit: Unit
-) -> list[Slice]:
+def _slices(names: Sequence[str], sums: Floats, loss: float, unit: Unit) -> list[Slice]:
     rows, weight, cost, hits, *rival = sums
     with np.errstate(invalid="ignore", divide="ignore"):
         mean = cost / weight / np.log(unit.base)
@@ -183,9 +179,9 @@ def _comparison(job: Job, total: Summary, difference: Estimate, unit: Unit) -> C
         difference=_known(unit.convert(difference.mean)),
         standard_error=_known(unit.convert(difference.error)),
         interval=_interval(difference, unit),
-        wins=int(total.wins),
-        defeats=int(total.defeats),
-        impossible_rows=int(total.rival_impossible),
+        wins=total.wins,
+        defeats=total.defeats,
+        impossible_rows=total.rival_impossible,
     )
 
 

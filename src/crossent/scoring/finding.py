@@ -1,6 +1,6 @@
 """Find the one sensible reading of a table's columns, or list the readings to choose from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -23,17 +23,23 @@ def find_layout(survey: Survey, options: Options) -> Layout:
     model = select(survey, options.prob, survey.models)
     if truth and model:
         return pair(survey, truth, model, options)
-    spoken_for = {survey.table.lookup(name) for name in (options.id, options.weight) if name}
-    spoken_for |= {*_expand(survey, options.against_prob, survey.models)}
-    spoken_for |= {column for part in (truth, model) if part for column in part.columns}
+    taken = {survey.table.lookup(name) for name in options.extras.values()}
+    taken = {column for column in taken if column and not roles.names_truth(column)}
+    taken |= {*_expand(survey, options.against_prob, survey.models)}
+    taken |= {column for part in (truth, model) if part for column in part.columns}
     survey = replace(
         survey,
-        truths=truth.columns if truth else [c for c in survey.truths if c not in spoken_for],
-        models=model.columns if model else [c for c in survey.models if c not in spoken_for],
+        truths=[column for column in survey.truths if column not in taken],
+        models=[column for column in survey.models if column not in taken],
     )
-    truths = [truth] if truth else _truths(survey)
-    pairs = [(t, m) for t in truths for m in ([model] if model else _models(survey, t))]
-    return _only_reading(survey, pairs, options, bool(truths))
+    errors = []
+    for truths in [[truth]] if truth else _truths(survey):
+        pairs = [(t, m) for t in truths for m in ([model] if model else _models(survey, t))]
+        try:
+            return _only_reading(survey, pairs, options, bool(truths))
+        except CrossentError as error:
+            errors.append((bool(pairs), error))
+    raise next((error for paired, error in errors if paired), errors[-1][1])
 
 
 def select(survey: Survey, names: Sequence[str], among: Sequence[str]) -> Part | None:
@@ -55,18 +61,19 @@ def _expand(survey: Survey, names: Sequence[str], among: Sequence[str]) -> list[
     return columns
 
 
-def _truths(survey: Survey) -> list[Part]:
-    """What could be the truth. A usual name settles it; the model's pick never counts."""
-    columns = [c for c in survey.truths if c not in survey.picks]
-    if named := [c for c in columns if roles.names_truth(survey.title(c))]:
-        return [survey.part([column]) for column in named]
-    if len(columns) == 1 and survey.separate:
-        return [survey.part(columns)]
-    sets = [*filter(survey.is_whole, replace(survey, logits=False).families(columns))]
-    sets = [
-        part for part in _widest(survey, sets) + survey.lists(columns) if _is_truth(survey, part)
-    ]
-    return sets or [
+def _truths(survey: Survey) -> Iterator[list[Part]]:
+    """What could be the truth, the likelier kind first. The model's pick never counts."""
+    columns = [column for column in survey.truths if column not in survey.picks]
+    named = [column for column in columns if roles.names_truth(survey.title(column))]
+    if named or (survey.separate and len(columns) == 1):
+        yield [survey.part([column]) for column in named or columns]
+        return
+    whole = [*filter(survey.is_whole, replace(survey, logits=False).families(columns))]
+    sets = _widest(survey, whole) + survey.lists(columns)
+    sets = [part for part in sets if survey.separate or _is_truth(survey, part)]
+    if sets:
+        yield sets
+    yield [
         Part((column,), "single")
         for column in columns
         if (not survey.is_fractional(column) or roles.hints_truth(survey.title(column)))
@@ -78,14 +85,14 @@ def _truths(survey: Survey) -> list[Part]:
 def _is_truth(survey: Survey, part: Part) -> bool:
     """Whether columns or lists that cover the classes hold outcomes rather than forecasts."""
     titles = [survey.title(column) for column in part.columns]
-    if (survey.separate and part.name in survey.truths) or all(map(roles.hints_truth, titles)):
+    if all(map(roles.hints_truth, titles)):
         return True
+    if any(map(roles.names_probability, titles)):
+        return False
     if part.form == "list":
         values = survey.head[part.name].lists()
         return not np.nansum(values % 1) and bool((np.nansum(values, axis=1) <= 1).all())
-    return not any(map(survey.is_fractional, part.columns)) and not all(
-        map(roles.names_probability, titles)
-    )
+    return not any(map(survey.is_fractional, part.columns))
 
 
 def _models(survey: Survey, truth: Part) -> list[Part]:
@@ -163,7 +170,8 @@ def _only_reading(
         trusted = options.label or roles.names_truth(survey.title(truth.name))
         if trusted or survey.separate:
             return _checked(survey, pair(survey, truth, model, options), options)
-    readings, failures = [], []
+    readings: list[Layout] = []
+    failures: list[CrossentError] = []
     for truth, model in islice((p for p in pairs if _is_plausible(survey, *p)), 500):
         try:
             layout = _checked(survey, pair(survey, truth, model, options), options)

@@ -1,6 +1,7 @@
 """What each row costs the model: its surprise, and the other figures that are averaged."""
 
 from dataclasses import dataclass
+from math import log
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,6 @@ class Judgement:
     """A model's figures for each row. Classes that tie for its pick share the `hit`."""
 
     probabilities: Floats
-    surprise: Floats
     hit: Floats
     brier: Floats
 
@@ -46,11 +46,11 @@ def surprise_at(
     truth: Truth, forecast: Forecast, clip: float | None, given: Floats | None = None
 ) -> Floats:
     """The cross-entropy of each row. `given` is the probability of each label, if it is at hand."""
-    surprise: Floats
+    most = -log(clip) if clip else None
     if truth.ndim == 2:
-        surprise = statistics.cross_entropy(Rows(truth), _rows(forecast), clip)
+        surprise = statistics.cross_entropy(Rows(truth), _rows(forecast), most)
     elif forecast.logits or clip:
-        surprise = statistics.nll(Labels(truth), _rows(forecast), clip)
+        surprise = statistics.nll(Labels(truth), _rows(forecast), most)
     else:
         # One logarithm a row is so little work that a compiler would never repay its loading.
         given = pick(forecast.values, truth) if given is None else given
@@ -59,12 +59,14 @@ def surprise_at(
         sure = np.flatnonzero(given > _NEAR_CERTAIN)
         if len(sure):
             surprise[sure] = statistics.nll(Labels(truth[sure]), Rows(forecast.values[sure]))
-    return surprise
+    return np.asarray(surprise)
 
 
 def probabilities_of(forecast: Forecast) -> Floats:
     """The forecast as probabilities."""
-    return statistics.probabilities(_rows(forecast)) if forecast.logits else forecast.values
+    if not forecast.logits:
+        return forecast.values
+    return np.asarray(statistics.probabilities(_rows(forecast)))
 
 
 def entropy_and_kl(truth: Truth, forecast: Forecast) -> tuple[Floats, Floats]:
@@ -79,12 +81,12 @@ def as_chances(truth: Truth, classes: int) -> Floats:
     return truth if truth.ndim == 2 else (np.arange(classes)[:, None] == truth).astype(float).T
 
 
-def pick(matrix: Floats, columns: NDArray[np.integer]) -> Floats:
+def pick(matrix: Floats, columns: NDArray[np.intp]) -> Floats:
     """One element of each row. A flat index is three times as fast as a pair of indices."""
     rows = np.arange(len(matrix))
     if matrix.flags.f_contiguous:
-        return matrix.T.reshape(-1).take(columns * len(matrix) + rows)
-    return matrix.reshape(-1).take(rows * matrix.shape[1] + columns)
+        return matrix.T.ravel()[columns * len(matrix) + rows]
+    return matrix.ravel()[rows * matrix.shape[1] + columns]
 
 
 def _rows(forecast: Forecast) -> Rows:

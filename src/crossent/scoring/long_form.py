@@ -55,8 +55,8 @@ def find_long_form(survey: Survey, options: Options, truth_elsewhere: bool) -> L
     return None
 
 
-def _codes(survey: Survey, column: str) -> NDArray[np.int64]:
-    return survey.head[column].labels().codes.astype(np.int64)
+def _codes(survey: Survey, column: str) -> NDArray[np.intp]:
+    return survey.head[column].labels().codes
 
 
 def _differs(survey: Survey, key: str, column: str) -> bool:
@@ -69,7 +69,7 @@ def _is_complete(survey: Survey, key: str, column: str) -> bool:
     """Whether some id has a row for each of a column's values, which are not just yes and no."""
     if survey.is_yes_no(column) and not roles.names_class(column):
         return False
-    return len(survey.labels(column)) <= np.bincount(_codes(survey, key)).max()
+    return len(survey.labels(column)) <= int(np.bincount(_codes(survey, key)).max())
 
 
 def _sums_to_one(survey: Survey, key: str) -> bool:

@@ -81,7 +81,7 @@ class Tally:
             keys = from_numpy(to_numpy(keys, np.uint64) % np.uint64(self.most))
         encoded = keys.dictionary_encode()
         codes = to_numpy(encoded.indices, np.int32).astype(np.intp)
-        piece = encoded.dictionary, np.array([np.bincount(codes, each) for each in sums])
+        piece = encoded.dictionary, np.array([np.bincount(codes, each) for each in sums], float)
         if self.most and len(encoded.dictionary) > self.most:
             return replace(self, pieces=(piece,), pooled=True).compacted()
         return replace(self, pieces=(piece,))

@@ -1,13 +1,12 @@
 """Put a truth and a model together, and work out the classes that they share."""
 
-from itertools import islice
+from itertools import chain
 
 from crossent.errors import LabelError, TableError
 from crossent.scoring import roles
 from crossent.scoring.classes import (
     Classes,
     answer,
-    as_number,
     chance,
     classes_of,
     opposite,
@@ -83,21 +82,15 @@ def _outcomes(survey: Survey, column: str, positive: str | None) -> Classes:
     """The two outcomes in a column, of which a sorted file shows only one at first."""
     counts = survey.labels(column)
     labels = sorted(counts, key=counts.__getitem__, reverse=True)
-    if survey.is_yes_no(column) and (positive is None or _plainly_yes_no(labels)):
+    if not labels or (survey.is_yes_no(column) and (not positive or _plainly_yes_no(labels))):
         word = next((plain(label) for label in labels if answer(label) is not None), "1")
-        return Classes(tuple(sorted([word, opposite(word)], key=answer)))  # type: ignore[arg-type]
-    if len({plain(label) for label in labels}) < 2:
-        labels += islice((x for x in survey.table.distinct(column) if _is_new(x, labels)), 1)
-    first, *others = labels or ["?"]
-    second = next((label for label in others if plain(label) != plain(first)), None)
-    if second is None:
-        second = (
-            opposite(first) if positive is None or plain(positive) == plain(first) else positive
-        )
+        return Classes((opposite(word), word) if answer(word) else (word, opposite(word)))
+    first = labels[0]
+    later = chain(labels, survey.table.distinct(column), [positive or first, opposite(first)])
+    second = next(label for label in later if plain(label) != plain(first))
     outcomes = Classes((first, second))
-    if sum(count for label, count in counts.items() if outcomes.index(label) < 0) > (
-        0.1 * sum(counts.values()) + 1
-    ):
+    others = sum(count for label, count in counts.items() if outcomes.index(label) < 0)
+    if others > 0.1 * sum(counts.values()) + 1:
         raise LabelError(
             f"{column!r} holds more than two labels ({listing(labels, 5)}), which need a "
             "probability for each: repeat --prob or, for the long form, give --id and --class"
@@ -111,10 +104,6 @@ def _plainly_yes_no(labels: list[str]) -> bool:
     return chances not in ({0}, {1})
 
 
-def _is_new(label: str, seen: list[str]) -> bool:
-    return all(plain(label) != plain(other) for other in seen)
-
-
 def _named_after(column: str, truth: str, outcomes: Classes, positive: str | None) -> int | None:
     """The outcome that a column such as `prob_0`, `.pred_no` or `spam_prob` is named after."""
     words = roles.words(column)
@@ -126,9 +115,9 @@ def _named_after(column: str, truth: str, outcomes: Classes, positive: str | Non
             index = _outcome_index(label, column, outcomes)
             if index is None or not _NEGATIONS.isdisjoint(rest):
                 continue
-            if all(_introduces_label(word, truth) for word in beside):
+            if column != "0" and all(_introduces_label(word, truth) for word in beside):
                 return index
-            # `model_0` may be the first model's chance of 1, and `no_show` the chance of a no-show.
+            # `model_0` may be the first model's chance of 1, and `0` a column with no name.
             if positive is None and label == words[-size:] and index != outcomes.yes:
                 raise PositiveNeededError(
                     f"{column!r} may or may not be named after the label "
@@ -140,12 +129,12 @@ def _named_after(column: str, truth: str, outcomes: Classes, positive: str | Non
 
 def _outcome_index(label: list[str], column: str, outcomes: Classes) -> int | None:
     phrase = " ".join(label)
-    if as_number(phrase) is not None and f"-{phrase}" in column and "-" + phrase in outcomes.names:
-        phrase = "-" + phrase
     spelled = [" ".join(roles.words(name)) for name in outcomes.names]
-    if spelled.count(phrase) == 1:
+    if spelled.count(phrase) == 2:  # Only their signs tell -1 from 1.
+        spelled, phrase = [*outcomes.names], "-" * (f"-{phrase}" in column) + phrase
+    if phrase in spelled:
         return spelled.index(phrase)
-    # One letter says too little: `y_prob` and `prob_t` name no label, unless it is spelled so.
+    # One letter says too little: `prob_f` names no label, unless the label is spelled so.
     index = outcomes.index(phrase) if len(phrase) > 1 or phrase.isdigit() else -1
     return index if index >= 0 else None
 

@@ -85,7 +85,7 @@ class Reader:
     def _labels(self, column: Column) -> Outcomes:
         classes, labels = self.layout.classes, column.labels()
         if classes.yes is None or len(labels.texts) <= _FEW_LABELS:
-            codes = np.array([classes.index(name) for name in labels.names])[labels.codes]
+            codes = np.array([classes.index(name) for name in labels.names]).take(labels.codes)
             if (lowest := codes.min()) > UNKNOWN:
                 scored = None if lowest > MISSING else codes > MISSING
                 return Outcomes(codes if scored is None else codes[scored], scored)
@@ -206,5 +206,5 @@ def _first_rows(head: Batch, part: Part) -> Floats:
         return np.empty((0, 1))
 
 
-def _unless_all(mask: NDArray[np.bool_]) -> NDArray[np.bool_] | None:
+def _unless_all(mask: Any) -> NDArray[np.bool_] | None:
     return None if mask.all() else mask

@@ -1,6 +1,7 @@
 """A smooth map from a model's probabilities to better ones, and how it is fitted."""
 
 from dataclasses import dataclass
+from math import log
 from typing import Any
 
 import numpy as np
@@ -20,13 +21,13 @@ LEAST_LOGARITHM = -1000.0
 
 @dataclass(frozen=True)
 class Recalibration:
-    """softmax(log q / `temperature` + `biases`), with `zero_logit` standing in where q is 0.
+    """softmax(log q / `temperature` + `biases`), with `floor_logit` wherever q ≤ `floor`.
 
     Call it on new predictions of the same model. It takes probabilities or `Logits`, with a column
     for each of `classes` (a data frame's are matched by name), or one value a row for the second
     of two classes. It returns probabilities of the same shape, none of them 0 or 1.
 
-    >>> soften = Recalibration(("no", "yes"), temperature=2.0, biases=(0.0, 0.0), zero_logit=-3.0)
+    >>> soften = Recalibration(("no", "yes"), temperature=2, biases=(0, 0), floor=0, floor_logit=-3)
     >>> soften([0.9, 0.5, 1.0])
     array([0.75 , 0.5  , 0.9526])
     """
@@ -34,7 +35,8 @@ class Recalibration:
     classes: tuple[str, ...]
     temperature: float
     biases: tuple[float, ...]
-    zero_logit: float
+    floor: float
+    floor_logit: float
 
     def __call__(self, predictions: Any) -> Floats:
         logits = isinstance(predictions, Logits)
@@ -64,7 +66,8 @@ class Recalibration:
 
     def _apply(self, logarithms: Floats, order: list[int]) -> Floats:
         scaled = np.maximum(logarithms, LEAST_LOGARITHM) / self.temperature
-        logits = np.where(logarithms > -np.inf, scaled, self.zero_logit)
+        lowest = log(self.floor) if self.floor else -np.inf
+        logits = np.where(logarithms > lowest, scaled, self.floor_logit)
         return with_doubt(np.exp(-surprise(Logits(logits + np.take(self.biases, order)))))
 
 

@@ -7,13 +7,11 @@ _TRUTH = re.compile(
     r"(labels?|class(es)?|targets?|outcomes?|truth|y|true|actuals?|obs|observed|gold|results?"
     r"|answers?|gt|test)( (true|id|idx|index|name|test))?"
 )
-_TRUTH_WORDS = frozenset(
-    ["label", "labels", "target", "targets", "outcome", "truth", "true", "actual", "obs", "observed", "gold", "teacher", "is"]
-)
-_PICK = re.compile(r"\b(y?pred\w*|picks?|y?hat|guess\w*|forecasts?|estimate|argmax|top|decision)\b")
-_PROBABILITY = re.compile(r"\b(p|pr|y?pro?b\w*|y?pred\w*|chance|scores?|logits?|forecasts?|risk)\b")
-_ID_WORDS = frozenset(["id", "index", "idx", "row", "sample", "example", "case", "item", "key", "uuid"])
-_CLASS_WORDS = frozenset(["class", "category", "variable", "option", "choice", "candidate", "level"])
+_TRUTH_WORD = re.compile(r"labels?|targets?|outcome|truth|true|actual|obs|observed|gold|teacher|is")
+_PICK = re.compile(r"y?pred\w*|picks?|y?hat|guess\w*|forecasts?|estimate|argmax|top|decision")
+_PROBABILITY = re.compile(r"p|pr|y?prob\w*|y?pred\w*|chance|scores?|logits?|forecasts?|risk")
+_ID = re.compile(r"id|index|idx|row|sample|example|case|item|key|uuid")
+_CLASS = re.compile(r"class|category|variable|option|choice|candidate|level")
 
 
 def words(name: str) -> list[str]:
@@ -34,24 +32,24 @@ def names_truth(name: str) -> bool:
 
 def hints_truth(name: str) -> bool:
     """Whether the name has a word such as `label`, as each of several label columns may."""
-    return not _TRUTH_WORDS.isdisjoint(words(name))
+    return any(map(_TRUTH_WORD.fullmatch, words(name)))
 
 
 def names_pick(name: str) -> bool:
     """Whether this is a usual name for the model's own choice of class."""
-    return _PICK.search(" ".join(words(name))) is not None
+    return any(map(_PICK.fullmatch, words(name)))
 
 
 def names_probability(name: str) -> bool:
     """Whether the name has a word such as `prob` or `score`."""
-    return _PROBABILITY.search(" ".join(words(name))) is not None
+    return any(map(_PROBABILITY.fullmatch, words(name)))
 
 
 def names_id(name: str) -> bool:
     """Whether the name ends in a word such as `id`."""
-    return not _ID_WORDS.isdisjoint(words(name)[-1:])
+    return any(map(_ID.fullmatch, words(name)[-1:]))
 
 
 def names_class(name: str) -> bool:
     """Whether this is a usual name for the class that a row of the long form is about."""
-    return not _CLASS_WORDS.isdisjoint(words(name)) and not hints_truth(name)
+    return any(map(_CLASS.fullmatch, words(name))) and not hints_truth(name)

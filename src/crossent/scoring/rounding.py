@@ -23,7 +23,7 @@ class Grid:
         if not self.significant:
             return np.broadcast_to(self.base**-self.digits, values.shape)
         logarithm = np.log(np.maximum(values, 1e-30)) / np.log(self.base)
-        return self.base ** (np.floor(logarithm + 1e-6) + 1 - self.digits)
+        return np.asarray(self.base ** (np.floor(logarithm + 1e-6) + 1 - self.digits))
 
     def holds(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
         """For each row, whether its values lie on the grid, as nearly as float32 can store them."""
@@ -58,7 +58,7 @@ class Rounding:
         self, values: NDArray[np.float64], gaps: NDArray[np.float64]
     ) -> NDArray[np.intp]:
         """The positions of the rows whose `gaps` from a sum of 1 are more than rounding."""
-        left = np.arange(len(values))
+        left, values = np.arange(len(values)), values.clip(0, 2)
         for grid in self.grids:
             slack = np.minimum(grid.steps(values).sum(axis=1) / 2, MOST_ROUNDING)
             doubtful = ~(grid.holds(values) & (gaps <= slack + 1e-6))

@@ -19,7 +19,7 @@ from crossent.tables.columns import scramble
 
 MOST_ROWS = 50_000
 MOST_VALUES = 2_000_000
-_LEAST_SIZE, _MOST_SIZE = 0.1, 1000.0
+_LEAST_SIZE, _MOST_SIZE = 0.2, 1000.0
 
 
 def draw(
@@ -32,9 +32,9 @@ def draw(
     floor: float,
 ) -> Top:
     """The rows of a batch that may be in the sample, given the `floor` that others have set."""
-    size = np.minimum(surprise, _MOST_SIZE) + _LEAST_SIZE
+    size = surprise.clip(_LEAST_SIZE, _MOST_SIZE)
     size = size if weights is None else size * weights
-    rank = size * 2.0**63 / ((scramble(rows) >> np.uint64(1)).view(np.int64) + 1.0)
+    rank = size / _uniform(rows)
     # One row more is kept than is used: its rank is the threshold that the others passed.
     capacity = max(min(MOST_ROWS, MOST_VALUES // forecast.shape[1]), 20) + 1
     kept = np.flatnonzero(rank >= max(floor, np.finfo(float).tiny))
@@ -52,6 +52,14 @@ def draw(
     return Top(capacity, (records,))
 
 
+def _uniform(rows: NDArray[np.int64]) -> Floats:
+    """For each row number, a number above 0 and below 1 that looks random."""
+    bits = scramble(rows)
+    bits >>= np.uint64(12)
+    bits |= np.float64(1).view(np.uint64) | np.uint64(1)
+    return bits.view(np.float64) - 1
+
+
 @dataclass(frozen=True)
 class Sample:
     """Rows that stand for the whole table, each for `copies` of itself.
@@ -67,14 +75,14 @@ class Sample:
     unit: NDArray[np.uint64]
 
     @classmethod
-    def of(cls, top: Top) -> Self:
-        """The sample that the highest ranks make."""
+    def of(cls, top: Top, loss: float) -> Self:
+        """The sample that the highest ranks make. `loss` is the table's mean finite surprise."""
         records = top.records()
         threshold = records["rank"].min() if len(records["rank"]) == top.size else 0.0
         kept = np.flatnonzero(records["rank"] > threshold)
         records = {key: values.take(kept, axis=0) for key, values in records.items()}
         copies = np.maximum(threshold / records["size"], 1)
-        weight = records["weight"] * copies
+        weight = _tilted(records["weight"] * copies, records["surprise"] - loss, copies > 1)
         return cls(
             np.asfortranarray(records["truth"]),
             np.asfortranarray(records["forecast"]),
@@ -90,3 +98,15 @@ class Sample:
     def mean(self, values: Floats) -> float:
         """An estimate of the mean over the whole table."""
         return float(np.sum(self.weight * values))
+
+
+def _tilted(weight: Floats, excess: Floats, drawn: NDArray[np.bool_]) -> Floats:
+    """Weights adjusted, in the rows `drawn` by chance, until the mean `excess` is 0.
+
+    The table's loss is known exactly. A sample that matches it has lost most of its luck.
+    """
+    excess = np.where(excess < np.inf, excess, 0)
+    spread = np.sum(weight * excess**2, where=drawn)
+    if not spread:
+        return weight
+    return weight * np.clip(1 - drawn * excess * np.sum(weight * excess) / spread, 0.5, 2)

@@ -96,7 +96,7 @@ def _totals(scored: Scored, weights: Floats) -> Summary:
     summary = Summary(
         rows=len(cost),
         rescaled=scored.rescaled,
-        weightless=0 if scored.weights is None else len(cost) - np.count_nonzero(weights),
+        weightless=0 if scored.weights is None else _count(weights == 0),
         weight=weight,
         loss=loss,
         possible_weight=weight,
@@ -109,7 +109,7 @@ def _totals(scored: Scored, weights: Floats) -> Summary:
         possible = cost < np.inf
         summary = replace(
             summary,
-            impossible=len(cost) - np.count_nonzero(possible),
+            impossible=_count(~possible),
             possible_weight=float(weights[possible].sum()),
             possible_loss=float(cost[possible].sum()),
         )
@@ -123,16 +123,19 @@ def _with_rival(summary: Summary, scored: Scored, cost: Floats, difference: Floa
     return replace(
         summary,
         rival_loss=float(cost.sum()),
-        rival_impossible=np.count_nonzero(cost == np.inf),
-        wins=np.count_nonzero(difference < 0),
-        defeats=np.count_nonzero(difference > 0),
+        rival_impossible=_count(cost == np.inf),
+        wins=_count(difference < 0),
+        defeats=_count(difference > 0),
         difference_moments=Moments.of(scored.weights, difference),
     )
 
 
+def _count(mask: NDArray[np.bool_]) -> int:
+    return int(np.count_nonzero(mask))
+
+
 def _sums_by(codes: NDArray[Any], size: int, weights: Floats | None, sums: list[Floats]) -> Floats:
     """For each code: its rows, its weight, and each of the sums."""
-    codes = codes.astype(np.intp, copy=False)
     rows = np.bincount(codes, minlength=size)
     weight = rows if weights is None else np.bincount(codes, weights, size)
     return np.array([rows, weight, *(np.bincount(codes, each, size) for each in sums)], float)
@@ -154,11 +157,11 @@ def _by_class(scored: Scored, weights: Floats, sums: list[Floats]) -> Floats:
 def _clusters(column: Column, sums: list[Floats]) -> tuple[NDArray[np.uint64], Tally]:
     """The hash of each row's cluster, and the sums by that."""
     labels = column.labels()
-    hashes, codes = labels.hashes(), labels.codes.astype(np.intp)
+    hashes, codes = labels.hashes(), labels.codes
     of_rows = hashes[codes]
     if not of_rows.all():  # Only the empty text has the hash 0.
         raise TableError(f"{column.where(of_rows.argmin())} has no cluster in {column.name!r}")
-    totals = np.array([np.bincount(codes, each, len(hashes)) for each in sums])
+    totals = np.array([np.bincount(codes, each, len(hashes)) for each in sums], float)
     used = np.bincount(codes, minlength=len(hashes)) > 0
     return of_rows, Tally(((from_numpy(hashes[used]), totals[:, used]),), most=MOST_CLUSTERS)
 

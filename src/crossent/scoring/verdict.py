@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import inf
 
 from crossent.report import (
+    MOST_ROWS,
     Block,
     Figure,
     Figures,
@@ -20,13 +21,13 @@ from crossent.scoring.result import Comparison, Interval, Score, Slice
 from crossent.scoring.summary import MOST_CLUSTERS
 
 _FEW_ROWS = 30
-_PAGE_ROWS = 1000
+_SHOWN = 4
 
 _FAULTS = {
-    "overconfident": "It is overconfident",
-    "underconfident": "It is underconfident",
-    "biased": "It expects some classes too often",
-    "backwards": "Its probabilities point the wrong way",
+    "overconfident": "The model is overconfident",
+    "underconfident": "The model is underconfident",
+    "biased": "The model expects some classes too often",
+    "backwards": "The probabilities point the wrong way",
 }
 
 
@@ -38,10 +39,9 @@ def verdict(score: Score, charts: Sequence[Block]) -> Iterator[Block]:
     yield from map(Note, _findings(score))
     yield from _splits(score)
     yield from charts
-    shown = 3 if score.groups or score.against else 4
-    yield _slices(score, "class", score.per_class, shown)
+    yield _slices(score, "class", score.per_class)
     if score.groups:
-        yield _slices(score, score.columns.by or "", score.groups, shown)
+        yield _slices(score, score.columns.by or "", score.groups)
     if score.worst_rows:
         yield _worst(score)
     yield Note(" ".join(_method(score)))
@@ -58,19 +58,18 @@ def _span(interval: Interval) -> str:
 def _lead(score: Score) -> str:
     if score.impossible_rows:
         return (
-            "The model's cross-entropy is infinite: it gave probability 0 to what happened in "
+            "Cross-entropy is infinite: the model gave probability 0 to what happened in "
             f"{number(score.impossible_rows)} of {counted(score.rows, 'row')}."
         )
     start = (
-        f"The model's cross-entropy is {_amount(score, score.cross_entropy)} "
-        f"over {counted(score.rows, 'row')}"
+        f"Cross-entropy is {_amount(score, score.cross_entropy)} over {counted(score.rows, 'row')}"
     )
     if score.skill is None:
         return f"{start}, all of the same class."
     if abs(score.skill) < 5e-4:
-        return f"{start}, the same as guessing by class frequency."
+        return f"{start}, the same as always predicting the base rates."
     side = "better" if score.skill > 0 else "worse"
-    return f"{start}, {Percent(abs(score.skill))} {side} than guessing by class frequency."
+    return f"{start}, {Percent(abs(score.skill))} {side} than always predicting the base rates."
 
 
 def _figures(score: Score) -> list[Figure]:
@@ -121,9 +120,11 @@ def _calibration(score: Score) -> str:
     calibration = score.calibration
     saving, after = (_amount(score, x) for x in (calibration.miscalibration, calibration.after))
     if score.rows < _FEW_ROWS:
-        return "There are too few rows to judge its calibration."
+        return "There are too few rows to judge calibration."
     if calibration.verdict == "calibrated":
-        return f"It looks well calibrated: recalibration would save {saving} and leave {after}."
+        return (
+            f"The model looks well calibrated: recalibration would save {saving} and leave {after}."
+        )
     fault = _FAULTS[calibration.verdict]
     if calibration.verdict.endswith("confident"):
         fault += f" (temperature {calibration.recalibration.temperature:.3g})"
@@ -175,7 +176,7 @@ def _percent(share: float | None) -> Percent | None:
     return None if share is None else Percent(share)
 
 
-def _slices(score: Score, kind: str, slices: Sequence[Slice], shown: int) -> Table:
+def _slices(score: Score, kind: str, slices: Sequence[Slice]) -> Table:
     """Classes or groups, the costliest per row first."""
     ranked = sorted(slices, key=lambda each: -(each.cross_entropy or 0))
     columns = [kind, "rows", score.unit, "accuracy", "share of loss"]
@@ -188,11 +189,11 @@ def _slices(score: Score, kind: str, slices: Sequence[Slice], shown: int) -> Tab
             _percent(each.share),
             *(_contest(each.difference) if score.against else ()),
         ]
-        for each in ranked[:_PAGE_ROWS]
+        for each in ranked[:MOST_ROWS]
     ]
-    cut = f", the worst {_PAGE_ROWS:,} of {len(ranked):,}" if len(ranked) > _PAGE_ROWS else ""
     columns += ["difference", "winner"] if score.against else []
-    return Table(f"Loss by {kind}{cut}", columns, rows, shown, bars=score.unit)
+    shown = len(rows) if len(rows) <= _SHOWN + 1 else _SHOWN
+    return Table(f"Loss by {kind}", columns, rows, shown, bars=score.unit, total=len(ranked))
 
 
 def _contest(difference: float | None) -> tuple[float | None, str]:
@@ -201,6 +202,7 @@ def _contest(difference: float | None) -> tuple[float | None, str]:
 
 
 def _worst(score: Score) -> Table:
+    worst = score.worst_rows[:10]
     ids = [score.columns.id] if score.columns.id else []
     columns = ["row", *ids, "happened", "probability", "model's pick", score.unit, "share of loss"]
     rows = [
@@ -213,9 +215,9 @@ def _worst(score: Score) -> Table:
             w.surprise,
             _percent(w.share),
         ]
-        for w in score.worst_rows
+        for w in worst
     ]
-    shares = [row.share for row in score.worst_rows if row.share is not None]
+    shares = [row.share for row in worst if row.share is not None]
     title = f"The worst {counted(len(rows), 'row')}" if len(rows) > 1 else "The worst row"
     total = f": {Percent(min(sum(shares), 1))} of the loss" if shares else ""
     return Table(title + total, columns, rows, terminal_rows=3)

@@ -18,7 +18,8 @@ def to_numpy(array: pa.Array, dtype: type, missing: float = 0) -> NDArray[Any]:
         return np.empty(0, dtype)
     if dtype is bool:
         return to_numpy(array.cast(pa.int8()), np.int8, missing).view(bool)
-    values = np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
+    start = array.offset * np.dtype(dtype).itemsize
+    values: NDArray[Any] = np.frombuffer(array.buffers()[1], dtype, len(array), start)
     if array.null_count:
         return np.where(to_numpy(array.is_null(), bool), dtype(missing), values)
     return values

@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from crossent.errors import TableError
-from crossent.tables.buffers import from_numpy, text_bytes, to_numpy
+from crossent.tables.buffers import from_numpy, from_texts, text_bytes, to_numpy
 
 _MISSING = r"(?i)^(|na|n/a|#n/a|<na>|nan|null|\\n|\?|-)$"
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_SMALL = 100
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+$"
 
 
@@ -25,9 +26,9 @@ def is_missing(text: str) -> bool:
 
 @dataclass(frozen=True)
 class Labels:
-    """A column as its distinct texts, and for each row the index of its text."""
+    """A column as distinct texts, some perhaps unused, and for each row the index of its text."""
 
-    codes: NDArray[np.int32]
+    codes: NDArray[np.intp]
     texts: pa.Array
 
     @cached_property
@@ -68,7 +69,8 @@ class Column:
 
     def take(self, positions: NDArray[np.intp]) -> Self:
         """The cells at some positions."""
-        cells = _widen(self.cells).take(from_numpy(positions))
+        cells = self.cells if pa.types.is_dictionary(self.cells.type) else _widen(self.cells)
+        cells = cells.take(from_numpy(positions))
         return replace(self, cells=cells, rows=self.rows[positions])
 
     def where(self, index: int | np.integer) -> str:
@@ -80,9 +82,7 @@ class Column:
         try:
             return _tidy(self.cells)
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
-            raise TableError(
-                f"column {self.name!r} of {self.source} holds {self.cells.type}, not single values"
-            ) from None
+            raise self._not_single() from None
 
     def texts(self) -> list[str]:
         """The cells as Python strings. An empty cell is the empty string."""
@@ -95,17 +95,17 @@ class Column:
     def labels(self) -> Labels:
         """The cells as codes for their texts: fast when few of them differ."""
         if pa.types.is_nested(self.cells.type):
-            self.text()
-        cells = self.cells
-        if pa.types.is_dictionary(cells.type) and cells.null_count:
-            cells = cells.dictionary_decode()
-        if not pa.types.is_dictionary(cells.type):
-            cells = _widen(cells).dictionary_encode(null_encoding="encode")
-        tidy = replace(self, cells=cells.dictionary).text().dictionary_encode()
-        codes = to_numpy(cells.indices.cast(pa.int32()), np.int32)
+            raise self._not_single()
+        codes, values = _encode(self.cells)
+        tidy = replace(self, cells=values).text().dictionary_encode()
         if len(tidy.dictionary) < len(tidy):
-            codes = to_numpy(tidy.indices, np.int32)[codes]
-        return Labels(codes, tidy.dictionary)
+            codes = to_numpy(tidy.indices, np.int32).take(codes)
+        return Labels(codes.astype(np.intp, copy=False), tidy.dictionary)
+
+    def _not_single(self) -> TableError:
+        return TableError(
+            f"column {self.name!r} of {self.source} holds {self.cells.type}, not single values"
+        )
 
     def numbers(self) -> NDArray[np.float64]:
         """The cells as numbers, NaN where missing. Decimal commas and percent signs are read."""
@@ -177,22 +177,38 @@ def plain_numbers(cells: pa.Array) -> NDArray[np.float64] | None:
         return None
 
 
+def _encode(cells: pa.Array) -> tuple[NDArray[np.integer], pa.Array]:
+    """Codes, and the values they stand for. Small integers and single letters need no hashing."""
+    if len(cells) and not cells.null_count:
+        if pa.types.is_dictionary(cells.type) and len(cells.dictionary) <= len(cells):
+            return to_numpy(cells.indices.cast(pa.int64()), np.int64), cells.dictionary
+        if pa.types.is_signed_integer(cells.type):
+            codes = to_numpy(cells.cast(pa.int64()), np.int64)
+            if (most := codes.view(np.uint64).max()) < _SMALL:
+                return codes, from_numpy(np.arange(most + 1))
+        if cells.type == pa.string():
+            letters, bounds = text_bytes(cells)
+            if len(letters) == len(cells) and np.diff(bounds).all():
+                least, most = letters.min(), letters.max()
+                return letters - least, from_texts([*map(chr, range(least, int(most) + 1))])
+    encoded = _widen(cells).dictionary_encode(null_encoding="encode")
+    return to_numpy(encoded.indices, np.int32), encoded.dictionary
+
+
 def _tidy(cells: pa.Array) -> pa.Array:
     text = _widen(cells).cast(pa.string())
     if text.null_count:
-        text = pc.coalesce(text, pa.StringArray.from_buffers(len(text), *_blanks(len(text))))
+        text = pc.coalesce(text, from_texts([""])[0])
     text = pc.utf8_trim_whitespace(text)
     if (text_bytes(text)[0] == ord(".")).any():
         text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
     return text
 
 
-def _blanks(count: int) -> tuple[pa.Buffer, pa.Buffer]:
-    return pa.py_buffer(np.zeros(count + 1, np.int32)), pa.py_buffer(b"")
-
-
 def _widen(cells: pa.Array) -> pa.Array:
     """The cells in a type for which Arrow has all its functions."""
+    if pa.types.is_dictionary(cells.type):
+        return _widen(cells.dictionary).take(cells.indices)
     if pa.types.is_float16(cells.type):
         return cells.cast(pa.float32())
     if pa.types.is_string_view(cells.type) or pa.types.is_null(cells.type):
@@ -226,4 +242,5 @@ def _is_list(kind: pa.DataType) -> bool:
 
 
 def _is_text(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return kind in (pa.string(), pa.large_string(), pa.string_view())

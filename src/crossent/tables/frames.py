@@ -20,8 +20,11 @@ def read_frame(name: str, frame: Any) -> Table:
     if library == "polars" and hasattr(frame, "collect"):
         frame = frame.collect()
     if library == "pandas" and frame.ndim == 2:
-        frame = frame if frame.index.names == [None] else frame.reset_index(allow_duplicates=True)
+        frame = frame.reset_index(allow_duplicates=True) if any(frame.index.names) else frame
         return _read_columns(name, list(frame.items()))
+    if isinstance(frame, list) and frame and all(isinstance(row, Mapping) for row in frame):
+        keys = dict.fromkeys(key for row in frame for key in row)
+        frame = {key: [row.get(key) for row in frame] for key in keys}
     if isinstance(frame, Mapping):
         return _read_columns(name, list(frame.items()))
     if hasattr(frame, "schema") and hasattr(frame, "__arrow_c_stream__"):
@@ -79,8 +82,16 @@ def read_npz(name: str, path: Path) -> Table:
 
 
 def _read_columns(name: str, columns: list[tuple[Any, Any]]) -> Table:
-    arrays = [(str(key), _as_array(values)) for key, values in columns]
+    arrays = [field for key, values in columns for field in _fields(str(key), _as_array(values))]
     return _read_arrays(name, lambda: arrays)
+
+
+def _fields(name: str, array: Any) -> list[tuple[str, Any]]:
+    """A column or, if it holds dicts, a column for each key."""
+    if isinstance(array, np.ndarray) or not pa.types.is_struct(array.type):
+        return [(name, array)]
+    flat = flatten(pa.record_batch([_as_cells(array)], [name]))
+    return list(zip(flat.schema.names, flat.columns, strict=True))
 
 
 def _as_array(values: Any) -> Any:

@@ -27,11 +27,11 @@ def find_header(rows: Sequence[Row]) -> tuple[list[str], int]:
         if filled(row) and filled(row) + (not row[0].strip()) >= typical
     ]
     index = next((i for i in full[1:20] if _follows_notes(rows, i, full[0])), full[0])
-    if _is_data(rows[index]):
-        if index and filled(rows[index - 1]) > 1:
-            index -= 1
-        elif _numbers(rows[index]) == filled(rows[index]):
-            return [str(position) for position in range(len(rows[index]))], index
+    row, above = rows[index], rows[index - 1] if index else []
+    if _numbers(row) and not _numbers(above) and filled(above) > max(typical / 2, 1):
+        index -= 1  # A header that is too short: the reader will say so.
+    elif _is_data(row) and _numbers(row) == filled(row) and not _names_a_series(rows, index):
+        return [str(position) for position in range(len(row))], index
     return list(rows[index]), index + 1
 
 
@@ -49,7 +49,13 @@ def _is_data(row: Row) -> bool:
     numbers = [cell for cell in row if _NUMBER.fullmatch(cell)]
     if not all(_WHOLE.fullmatch(cell) for cell in numbers):
         return True
-    return len(numbers) == filled(row) and len(set(numbers)) < max(len(numbers), 2)
+    return 0 < len(numbers) == filled(row) and len(set(numbers)) < max(len(numbers), 2)
+
+
+def _names_a_series(rows: Sequence[Row], index: int) -> bool:
+    """Whether a row is the lone 0 that pandas writes above an unnamed column of fractions."""
+    below = (cell for row in rows[index + 1 :] for cell in row)
+    return list(rows[index]) == ["0"] and not all(map(_WHOLE.fullmatch, below))
 
 
 def _follows_notes(rows: Sequence[Row], index: int, first: int) -> bool:

@@ -19,7 +19,7 @@ HEAD_ROWS = 2000
 
 def batch_rows(width: int) -> int:
     """How many rows to read at once: few enough to stay in cache, unless they are very wide."""
-    return max(1, min(1 << 16, (1 << 21) // max(width, 1)))
+    return max(1, min(1 << 17, (1 << 21) // max(width, 1)))
 
 
 def listing(items: Iterable[object], limit: int = 8) -> str:

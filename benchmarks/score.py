@@ -1,0 +1,138 @@
+"""Time `crossent score`, as a whole process, beside peers that compute only the bare number.
+
+    python benchmarks/score.py FOLDER [CASE ...]
+
+The files are generated in FOLDER once (8 GB for all the cases). Each program runs three times;
+the table has its best time and its peak memory. The answers must agree.
+"""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+RUNS = 3
+
+GENERATE = """
+import numpy as np, pyarrow as pa, pyarrow.csv, pyarrow.parquet
+random, writer = np.random.default_rng(0), None
+step = min(rows, 4_000_000 // classes)
+for _ in range(rows // step):
+    p = np.exp(random.normal(0, 1.5, (step, classes)))
+    p /= p.sum(axis=1, keepdims=True)
+    label = (p.cumsum(axis=1)[:, :-1] < random.random((step, 1))).sum(axis=1)
+    p = np.maximum(p.round(8), 1e-8)
+    if classes == 2:
+        table = pa.table({"label": label, "prob": p[:, 1]})
+    else:
+        table = pa.table({"label": np.array(names)[label], **dict(zip(names, p.T.copy()))})
+    Writer = pa.csv.CSVWriter if path.endswith("csv") else pa.parquet.ParquetWriter
+    writer = writer or Writer(path, table.schema)
+    writer.write_table(table)
+writer.close()
+"""
+
+PEERS = {
+    "pandas + scikit-learn": """
+import pandas as pd
+from sklearn.metrics import log_loss  # Given the labels as text, it takes over ten times as long.
+frame = pd.read_csv(path) if path.endswith("csv") else pd.read_parquet(path)
+label = frame["label"] if classes == 2 else pd.Categorical(frame["label"], names).codes
+print(log_loss(label, frame["prob"] if classes == 2 else frame[names]))
+""",
+    "Polars": """
+import polars as pl
+frame = pl.scan_csv(path) if path.endswith("csv") else pl.scan_parquet(path)
+label, prob = pl.col("label"), pl.col("prob")
+if classes == 2:
+    given = pl.when(label == 1).then(prob).otherwise(1 - prob)
+else:
+    given = pl.coalesce(pl.when(label == name).then(pl.col(name)) for name in names)
+print(frame.select(-given.log().mean()).collect(engine="streaming").item())
+""",
+    "DuckDB": """
+import duckdb
+duckdb.sql("SET enable_progress_bar = false")
+cases = " ".join(f"WHEN '{name}' THEN {name}" for name in names)
+given = "if(label = 1, prob, 1 - prob)" if classes == 2 else f"CASE label {cases} END"
+print(duckdb.sql(f"SELECT -avg(ln({given})) FROM '{path}'").fetchall()[0][0])
+""",
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    rows: int
+    classes: int
+    format: str
+    peers: tuple[str, ...] = tuple(PEERS)
+
+    def program(self, path, body):
+        """A command that runs `body` with this case's variables set."""
+        setting = (
+            f"path, rows, classes = {str(path)!r}, {self.rows}, {self.classes}\n"
+            "names = [f'c{index:04}' for index in range(classes)]\n"
+        )
+        return [sys.executable, "-W", "ignore", "-c", setting + body]
+
+
+CASES = {
+    "small": Case(3_000, 4, "csv"),
+    "csv": Case(10_000_000, 4, "csv"),
+    "parquet": Case(10_000_000, 4, "parquet"),
+    "binary-csv": Case(10_000_000, 2, "csv"),
+    "binary-parquet": Case(10_000_000, 2, "parquet"),
+    "wide-csv": Case(50_000, 1_000, "csv"),
+    "wide-parquet": Case(50_000, 1_000, "parquet"),
+    "long-csv": Case(100_000_000, 2, "csv", ("Polars", "DuckDB")),
+    "long-parquet": Case(100_000_000, 4, "parquet", ("Polars", "DuckDB")),
+}
+
+
+def measure(command):
+    """The best time in seconds, the peak memory in MB, and what the command printed."""
+    times, peaks = [], []
+    for _ in range(RUNS):
+        start = time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            output = process.stdout.read()
+            _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0, command
+        times.append(time.perf_counter() - start)
+        peaks.append(usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+    return min(times), max(peaks), output
+
+
+def compare(name, case, folder):
+    path = folder / f"{name}.{case.format}"
+    if not path.exists():
+        draft = path.with_stem("draft")
+        subprocess.run(case.program(draft, GENERATE), check=True)
+        draft.rename(path)
+    ours = [sys.executable, "-m", "crossent", "score", path]
+    answer = json.loads(subprocess.check_output([*ours, "--json"]))["cross_entropy"]
+    seconds, memory, _ = measure(ours)
+    cells = [
+        f"{case.rows:,} × {case.classes:,}, {case.format}",
+        f"{seconds:.2f} s, {memory:.0f} MB",
+    ]
+    for peer, body in PEERS.items():
+        if peer not in case.peers:
+            cells.append("not run")
+            continue
+        theirs, their_memory, output = measure(case.program(path, body))
+        assert math.isclose(float(output), answer, rel_tol=1e-6), (peer, output, answer)
+        cells.append(f"{theirs:.2f} s ({theirs / seconds:.2f}×), {their_memory:,.0f} MB")
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    folder, *chosen = sys.argv[1:] or sys.exit(__doc__)
+    Path(folder).mkdir(exist_ok=True)
+    print("| Rows × classes | crossent | " + " | ".join(PEERS) + " |\n" + "|---" * 5 + "|")
+    for name in chosen or CASES:
+        compare(name, CASES[name], Path(folder))

@@ -1,0 +1,212 @@
+import math
+import os
+import pickle
+from functools import reduce
+from operator import add
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scoring.cases import refusal, report, simulate
+from sklearn import metrics
+
+from crossent import score
+from crossent.report import NATS
+from crossent.scoring.concluding import conclude
+from crossent.scoring.job import plan
+from crossent.scoring.options import Options
+from crossent.scoring.streaming import reduce_batch
+from crossent.tables import open_table
+
+CASE, RIVAL = simulate(), simulate(seed=1)
+RIVAL.y = CASE.y
+WEIGHTS = np.random.default_rng(0).random(200) * 3
+
+
+@pytest.fixture
+def predictions():
+    if "CROSSENT_DATA" not in os.environ:
+        pytest.skip("CROSSENT_DATA is not set")
+    return Path(os.environ["CROSSENT_DATA"], "predictions")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "expected"),
+    [
+        ("hpc_cv", {}, 0.8021881671805489),
+        ("two_class", {}, 0.328309649885314),
+        ("segment_logistic", {}, 0.43844073698999825),
+        ("segment_naive_bayes", {}, 2.582373139850965),
+        ("nfl_games", {"label": "result1"}, 0.6140118869423381),
+        ("world_cup_matches", {}, 0.899168917528278),
+    ],
+)
+def test_real_files(predictions, name, options, expected):
+    result = score(predictions / f"{name}.csv", **options)
+    assert result.cross_entropy == pytest.approx(expected, rel=1e-12)
+
+
+def test_real_details(predictions):
+    folds = score(predictions / "hpc_cv.csv", by="Resample")
+    assert (folds.rows, folds.worst_rows[0].row) == (3467, 2448)
+    assert folds.baseline == pytest.approx(1.128466989)
+    assert folds.groups[0].cross_entropy == pytest.approx(0.733842, abs=1e-6)
+    logistic, bayes = (predictions / f"segment_{name}.csv" for name in ("logistic", "naive_bayes"))
+    against = score(logistic, against=bayes).against
+    assert against.difference == pytest.approx(-2.14393, abs=1e-5)
+    assert against.standard_error == pytest.approx(0.2044, abs=1e-4)
+    scores, targets = (predictions / f"agnews_{name}.npy" for name in ("gpt2_scores", "targets"))
+    news = score(scores, truth=targets, logits=True)
+    assert (news.cross_entropy, round(1 - news.skill, 3)) == (pytest.approx(1.1281897), 0.814)
+
+
+@pytest.mark.parametrize("classes", [2, 5, 40])
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_the_figures_agree_with_scikit_learn(classes, weight):
+    case = simulate(classes=classes)
+    result = score({"label": case.y, "probs": case.p, "w": WEIGHTS}, weight=weight)
+    w = WEIGHTS if weight else None
+    known = {"sample_weight": w, "labels": range(classes)}
+    base_rates = np.bincount(case.y, w, classes) / np.bincount(case.y, w).sum()
+    assert result.cross_entropy == pytest.approx(metrics.log_loss(case.y, case.p, **known))
+    assert result.brier == pytest.approx(metrics.brier_score_loss(case.y, case.p, **known))
+    assert result.accuracy == pytest.approx(np.average(case.p.argmax(1) == case.y, weights=w))
+    assert result.baseline == pytest.approx(np.average(-np.log(base_rates[case.y]), weights=w))
+    assert result.skill == pytest.approx(1 - result.cross_entropy / result.baseline)
+    assert result.perplexity == pytest.approx(math.exp(result.cross_entropy))
+
+
+def test_classes_groups_and_worst_rows_agree_with_pandas():
+    frame = CASE.frame().assign(site=np.array(["x", "y", None])[RIVAL.p.argmax(1)])
+    result = score(frame, by="site")
+    losses = pd.Series(CASE.losses)
+    for slices, keys in (
+        (result.per_class, frame["label"]),
+        (result.groups, frame["site"].fillna("")),
+    ):
+        assert {s.name: s.cross_entropy for s in slices} == pytest.approx(
+            losses.groupby(keys).mean().to_dict()
+        )
+        assert sum(s.share for s in slices) == pytest.approx(1)
+    assert [w.row - 1 for w in result.worst_rows] == list(losses.nlargest(20).index)
+    assert result.worst_rows[0].share == pytest.approx(losses.max() / losses.sum())
+
+
+def test_bits_convert_every_amount():
+    nats, bits = (score(CASE.frame(), against=RIVAL.frame(), base=base) for base in (math.e, 2))
+    for amount in (
+        lambda s: s.cross_entropy,
+        lambda s: s.interval[0],
+        lambda s: s.baseline,
+        lambda s: s.calibration.after,
+        lambda s: s.per_class[0].difference,
+        lambda s: s.worst_rows[0].surprise,
+        lambda s: s.against.interval[1],
+    ):
+        assert amount(bits) == pytest.approx(amount(nats) / math.log(2))
+    assert (bits.unit, bits.perplexity) == ("bits", nats.perplexity)
+
+
+def test_probability_zero_costs_infinity_and_the_rows_are_named():
+    data = {"label": [1, 0, 1, 1], "prob": [0.5, 1, 0.25, 0], "w": [1, 0, 1, 0]}
+    result = score(data, label="label", prob="prob")
+    assert (result.cross_entropy, result.impossible_rows) == (math.inf, 2)
+    assert result.cross_entropy_of_possible_rows == pytest.approx(math.log(8) / 2)
+    assert "rows 2 and 4. Over the others it is 1.0397 nats" in report(result)
+    assert math.isfinite(result.calibration.after)
+    assert score(data, weight="w").cross_entropy == pytest.approx(math.log(8) / 2)
+    clipped = score(data, clip=0.01).cross_entropy
+    assert clipped == pytest.approx((math.log(8) + 2 * math.log(100)) / 4)
+
+
+def test_certainty_keeps_its_digits():
+    assert score({"label": [0], "prob": [1e-20]}).cross_entropy == pytest.approx(
+        1e-20, rel=1e-12, abs=0
+    )
+    perfect = score({"label": [1, 1, 0], "prob": [1, 1, 0]})
+    assert (str(perfect.cross_entropy), perfect.skill) == ("0.0", 1)
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([0, 0.5, 1]), st.sampled_from([0, 1, 0.5, 1e-300]) | st.floats(0, 1)
+        ),
+        min_size=1,
+        max_size=40,
+    )
+)
+@settings(max_examples=60)
+def test_any_valid_rows_give_a_whole_report(rows):
+    y, p = np.array(rows).T
+    data = {"label": y, "prob": p, "other": p[::-1], "group": np.arange(len(y)) % 3}
+    result = score(data, prob="prob", against_prob="other", by="group", cluster="group")
+    calibration = result.calibration
+    assert calibration.miscalibration >= 0
+    assert calibration.miscalibration + calibration.after == pytest.approx(result.cross_entropy)
+    assert 0 < result.recalibration(p).min() <= result.recalibration(p).max() < 1
+    assert "nan" not in (report(result) + repr(result.to_dict())).lower()
+
+
+def test_summaries_add_in_any_order_and_batch_size():
+    case = simulate(120_000)
+    frame = case.frame().assign(day=np.arange(120_000) // 1.5, site=case.y, w=case.p[:, 0] + 1)
+    job = plan(open_table(frame), None, None, Options(by="site", cluster="day", weight="w"))
+    [(batch, _)] = job.batches()
+
+    def result(size, order):
+        pieces = [batch.slice(start, start + size) for start in range(0, len(batch), size)]
+        parts = [reduce_batch(job, piece, piece, 0.0, None)[0] for piece in pieces[::order]]
+        return conclude(job, reduce(add, pickle.loads(pickle.dumps(parts))), NATS)
+
+    whole, split = result(len(batch), 1), result(7001, -1)
+    assert [w.row for w in whole.worst_rows] == [w.row for w in split.worst_rows]
+    assert whole.clusters == split.clusters < 80_000
+    assert whole.interval == pytest.approx(split.interval, rel=1e-12)
+    assert whole.recalibration.temperature == pytest.approx(split.recalibration.temperature)
+    assert whole.groups[1].cross_entropy == pytest.approx(split.groups[1].cross_entropy)
+
+
+def test_a_rival_in_any_layout_gives_the_paired_difference():
+    differences = CASE.losses - RIVAL.losses
+    ours = CASE.frame().assign(id=range(200))
+    theirs = RIVAL.frame("p_{}").assign(id=range(200))
+    long = theirs.set_axis(ours.columns, axis=1).melt(["id", "label"], var_name="class")
+    for result in (
+        score(ours, against=theirs.iloc[:, ::-1]),
+        score(ours, against=theirs.drop(columns="label")),
+        score(ours, against=theirs[::-1], id="id"),
+        score(ours, against=long),
+        score(
+            ours.drop(columns="label"), against=theirs[::-1], truth=ours[["id", "label"]], id="id"
+        ),
+        score(ours.join(theirs.iloc[:, 1:4]), against_prob="p_*"),
+        score(CASE.p, truth=CASE.y, against=RIVAL.p),
+    ):
+        assert result.cross_entropy == CASE.loss
+        assert result.against.cross_entropy == RIVAL.loss
+        assert result.against.difference == pytest.approx(differences.mean())
+        assert result.against.standard_error == pytest.approx(differences.std(ddof=1) / 200**0.5)
+        assert result.against.wins == np.sum(differences < 0)
+        assert result.per_class[0].difference == pytest.approx(differences[CASE.y == 0].mean())
+        assert "It is better than" in report(result)
+
+
+def test_a_model_ties_with_itself():
+    against = score(CASE.frame(), against=CASE.frame()).against
+    assert (against.difference, against.interval) == (0, (0, 0))
+
+
+def test_files_about_other_rows_are_refused():
+    ours = CASE.frame()
+    changed = ours.assign(label=[*CASE.names[:-1], "cat" if CASE.y[-1] == 0 else "dog"])
+    unscored = ours.assign(label=[*CASE.names[:-1], None])
+    for theirs in (ours[:-1], ours[::-1], changed, unscored):
+        assert "not about the same rows" in refusal(ours, against=theirs)
+    assert "row 200 of the rival" in refusal(ours, against=changed)
+    assert "has the id" in refusal(
+        ours.assign(id=range(200)), against=ours.assign(id=range(1, 201))
+    )

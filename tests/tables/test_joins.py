@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from crossent import TableError
+from crossent.tables import beside, gathered, matched, open_table
+
+
+def table(ids, name="left", **columns):
+    return open_table({'the "id"; --': ids} | columns, name=name)
+
+
+KEY = table([1]).columns[0]
+
+
+def test_rows_are_matched_by_id_and_remember_their_own_numbers():
+    ids = np.random.default_rng(0).permutation(140_000)
+    left, right = table(np.arange(140_000.0)), table(ids, "right", value=ids / 2)
+    for batch in beside(left, matched(right, left, KEY)).batches():
+        np.testing.assert_array_equal(batch["value"].numbers() * 2, batch.rows - 1)
+        np.testing.assert_array_equal(ids[batch["value"].rows - 1], batch.rows - 1)
+
+
+@pytest.mark.parametrize(
+    ("ids", "message"),
+    [
+        (["a", "b", "b", "c"], "right repeats ids in .*: 'b'"),
+        (["a"], "right is missing ids that left has: 'b', 'c'"),
+        (list("abcdefghij"), "left is missing ids that right has: 'd', .* 'h' and more"),
+        (["a", " ", "c"], "row 2 of right has no id"),
+    ],
+)
+def test_missing_and_repeated_ids_are_listed(ids, message):
+    with pytest.raises(TableError, match=message):
+        matched(table(ids, "right"), table(["a", "b", "c"]), KEY)
+
+
+def test_gathered_ids_are_never_split_between_batches():
+    batches = list(gathered(table(np.tile(np.arange(50_000), 3)), KEY).batches())
+    assert len(batches) > 1
+    assert all(set(np.bincount(batch[KEY].labels().codes)) == {3} for batch in batches)

@@ -1,0 +1,182 @@
+import bz2
+import gc
+import gzip
+import io
+import json
+import lzma
+import tempfile
+import zipfile
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from crossent import TableError
+from crossent.tables import open_table
+
+CLEAN = "label,p\ncat,0.25\ndog,0.5\ncafé,1\n"
+COLUMNS = {"label": ["cat", "dog", "café"], "p": [0.25, 0.5, 1.0]}
+
+
+def contents(source, **options):
+    table = open_table(source, **options)
+    batches = table.batches([table.find("p")])
+    numbers = np.concatenate([batch["p"].numbers() for batch in batches])
+    return {"label": table.texts("label"), "p": numbers.tolist()}
+
+
+def saved(tmp_path, data, name="table.csv"):
+    path = tmp_path / name
+    path.write_bytes(data.encode() if isinstance(data, str) else data)
+    return path
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", "|"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\r\n", 2).strip(),
+        CLEAN.replace("\n", "\n\n  \n,\n"),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", ",\n", 1),
+        "\ufeff" + CLEAN,
+        "My results\n" + CLEAN,
+        "My results,\n,\n" + CLEAN,
+        "Model,v2\nExported,2024-01-31\n\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        'label,p\n"cat","25%"\ndog,50 %\ncafé,100%\n',
+        'label,note,p\ncat,"two,\nlines",0.25\ndog,5" nail,0.5\ncafé,,1\n',
+    ],
+)
+def test_text_as_people_save_it(tmp_path, text):
+    assert contents(saved(tmp_path, text)) == COLUMNS
+
+
+def zipped(data):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("table", data)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    "compress",
+    [
+        bytes,
+        gzip.compress,
+        bz2.compress,
+        lzma.compress,
+        zipped,
+        lambda d: pa.compress(d, "zstd", True),
+    ],
+)
+@pytest.mark.parametrize(
+    "text", [CLEAN, pd.DataFrame(COLUMNS).to_json(orient="records", lines=True)]
+)
+def test_the_format_is_told_from_the_bytes_whatever_the_name(tmp_path, compress, text):
+    assert contents(saved(tmp_path, compress(text.encode()), "it's [1]*.dat")) == COLUMNS
+
+
+def test_binary_formats(tmp_path):
+    frame = pd.DataFrame(COLUMNS)
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_excel(tmp_path / "t.xlsx", startrow=2, startcol=1, index=False)
+    np.savez(tmp_path / "t.npz", seed=1, sizes=[1, 2], **COLUMNS)
+    np.save(tmp_path / "t.npy", frame.to_records(index=False, column_dtypes={"label": "U4"}))
+    for path in tmp_path.iterdir():
+        assert contents(path) == COLUMNS
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        dict,
+        pd.DataFrame,
+        lambda c: pd.DataFrame(c).astype({"label": "category", "p": "float16"}),
+        lambda c: pd.DataFrame(c).convert_dtypes().set_index("label"),
+        lambda c: pd.DataFrame(c).to_dict("records"),
+        pl.DataFrame,
+        pl.LazyFrame,
+        lambda c: pl.DataFrame(c).cast({"label": pl.Categorical, "p": pl.Decimal(5, 2)}),
+        pa.table,
+        pa.record_batch,
+    ],
+)
+def test_frames(make):
+    assert contents(make(COLUMNS)) == COLUMNS
+
+
+def test_standard_input_is_copied_until_the_table_goes(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode())))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    assert contents("-") == COLUMNS
+    gc.collect()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_glob_is_one_table_whose_faults_name_their_own_file(tmp_path):
+    saved(tmp_path, "label,p\ncat,0.25\ndog,0.5\n", "part-2.csv")
+    last = saved(tmp_path, "p;label\n1;café\n", "part-10.csv")
+    assert contents(tmp_path / "part-*.csv") == COLUMNS
+    last.write_text("p,label\nx,cow\n")
+    with pytest.raises(TableError, match=r"row 1 of \S*part-10.csv"):
+        contents(tmp_path / "part-*.csv")
+    last.write_text("q,label\n1,cow\n")
+    with pytest.raises(TableError, match="different columns: 'p', 'q'"):
+        contents(tmp_path / "part-*.csv")
+
+
+def test_json_keeps_late_fractions_late_keys_and_nested_values(tmp_path):
+    lines = [{"y": 1, "q": {'a"': 0.5}}] * 30_000 + [{"y": 0.5, "q": {'a"': 1}, "late": [0.1, 0.9]}]
+    table = open_table(saved(tmp_path, "\n".join(map(json.dumps, lines))))
+    *_, last = table.batches()
+    assert table.columns == ("y", 'q.a"', "late")
+    assert (last["y"].numbers()[-1], list(last["late"].lists()[-1])) == (0.5, [0.1, 0.9])
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_other_encodings_must_be_named(tmp_path, encoding):
+    path = saved(tmp_path, CLEAN.encode(encoding))
+    assert contents(path, encoding=encoding) == COLUMNS
+    with pytest.raises(TableError, match="--encoding"):
+        contents(path)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("", "is empty"),
+        ("label,p\n", "has no rows"),
+        ("label,p\ncat,0,25\ndog,0,5\n", "row 1 of .* has 3 fields, but the header has 2"),
+        ("label,p\n\ncat,1\n,\n \ndog\ncow,1\n", "row 2 of .* has 1 field"),
+        ('p,label\n1,cat\n1,"dog\n1,cow\n', "row 2 of .* never closed"),
+        ('label,p\ncat,"1,234"\ndog,5\n', "row 1 of .* decimal comma or a thousands comma"),
+        ("label,p,p\ncat,1,2\n", r"no column 'p'"),
+        ('{"label": "cat", "p": 1}\n{"label": \n', "(?i)malformed JSON"),
+        (b"PAR1 and no more", "cannot read"),
+        (gzip.compress(CLEAN.encode())[:-12], "cannot read"),
+    ],
+)
+def test_broken_files_say_what_is_wrong(tmp_path, data, message):
+    with pytest.raises(TableError, match=message):
+        contents(saved(tmp_path, data))
+
+
+def test_pickles_are_never_loaded(tmp_path):
+    np.savez(tmp_path / "t.npz", p=np.array([{}, {}]))
+    np.save(tmp_path / "t.npy", np.array([{}, {}]))
+    for path in tmp_path.iterdir():
+        with pytest.raises(TableError, match="cannot read"):
+            open_table(path)
+
+
+def test_bare_numbers_have_no_header(tmp_path):
+    assert open_table(saved(tmp_path, "1\n0\n1\n")).texts("0") == ["1", "0", "1"]
+    assert open_table(saved(tmp_path, "0,1\n0.2,0.8\n")).texts("1") == ["0.8"]
