@@ -19,6 +19,7 @@ class Judgement:
     """A model's figures for each row. Classes that tie for its pick share the `hit`."""
 
     probabilities: Floats
+    surprise: Floats
     hit: Floats
     brier: Floats
 
