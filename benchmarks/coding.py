@@ -6,11 +6,13 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
+from timing import duration, print_header, print_row, ratio
 
 from crossent import Counts
 from crossent.coding import huffman, questions
@@ -20,7 +22,6 @@ COLUMNS = {
     "rare": lambda rng, rows: (rng.random(rows) < 0.12).astype(int),
     "text": lambda rng, rows: rng.choice(list("abcdef"), rows),
     "whole": lambda rng, rows: rng.integers(6, size=rows),
-    "real": lambda rng, rows: rng.normal(size=rows),
 }
 WEIGHTS = {
     "equal": lambda rng, rows: np.ones(rows, int),
@@ -29,20 +30,20 @@ WEIGHTS = {
 }
 # Each takes the plain search ten seconds or more.
 PROOFS = [
-    "even-200-24-equal",
-    "even-200-24-random",
-    "even-200-24-zipf",
-    "even-100-50-random",
-    "even-1200-14-random",
-    "rare-55-26-equal",
-    "rare-55-26-random",
-    "text-45-5-random",
-    "whole-50-4-zipf",
+    "even-150-21-equal",
+    "even-150-21-random",
+    "even-150-21-zipf",
+    "even-80-38-random",
+    "even-1000-14-random",
+    "rare-50-24-equal",
+    "text-36-5-random",
+    "whole-48-4-zipf",
 ]
 LARGE = [
-    f"{kind}-10000-200-{weights}"
-    for kind in ("even", "rare", "text", "real")
-    for weights in ("equal", "zipf")
+    "even-10000-200-zipf",
+    "rare-10000-200-equal",
+    "text-10000-200-equal",
+    "whole-10000-200-random",
 ]
 
 
@@ -104,6 +105,7 @@ def sklearn_questions(table):
     """The expected depth of scikit-learn's entropy tree, with each item as its own class."""
     features = pd.get_dummies(table.iloc[:, 2:]).to_numpy(np.float32)
     model = DecisionTreeClassifier(criterion="entropy", random_state=0)
+    warnings.filterwarnings("ignore", "The number of unique classes")
     model.fit(features, table["name"], sample_weight=table["weight"])
     depths = np.asarray(model.decision_path(features).sum(axis=1)).ravel() - 1
     return np.average(depths, weights=table["weight"])
@@ -121,17 +123,19 @@ def heap_length(weights):
 
 
 def codes(cases):
+    print_header("Outcomes", "Code", "Its codewords", "Length alone, by heapq")
     for size in map(int, cases or [10**4, 10**5, 10**6, 10**7]):
         weights = 1 / np.random.default_rng(1).permutation(np.arange(1, size + 1))
         code, built = timed(huffman, Counts(weights))
         _, spelled = timed(lambda code=code: code.codewords)
         length, heap = timed(heap_length, weights)
         assert np.isclose(length, code.expected_length, rtol=1e-9)
-        print(f"{size:>10,}  code {built:.3f} s  codewords {spelled:.3f} s  heapq {heap:.3f} s")
+        print_row(f"{size:,}", *map(duration, (built, spelled, heap)))
 
 
 def proofs(cases):
     questions(make_table("even-100-16-random"), weight="weight", time_limit=60)  # Compile.
+    print_header("Table", "Plain search", "Call", "Ratio", "Command", "Ratio")
     for case in cases or PROOFS:
         table = make_table(case)
         answer, plain = timed(plain_search, table)
@@ -139,25 +143,18 @@ def proofs(cases):
         assert strategy.optimal
         assert np.isclose(strategy.expected_questions, answer, rtol=1e-12)
         _, whole, _ = command(table)
-        print(
-            f"{case:22} plain {plain:5.1f} s  call {ours:.3f} s ({plain / ours:.0f}×)  "
-            f"command {whole:.2f} s ({plain / whole:.0f}×)"
-        )
+        cells = [duration(ours), ratio(plain / ours), duration(whole), ratio(plain / whole)]
+        print_row(case, duration(plain), *cells)
 
 
 def large(cases):
+    print_header("Table", "Command", "Memory", "Lower bound", "Tree", "Greedy", "scikit-learn")
     for case in cases or LARGE:
         table = make_table(case)
         result, seconds, megabytes = command(table)
         figures = [result[key] for key in ("lower_bound", "expected_questions", "greedy_questions")]
-        print(
-            f"{case:22} {seconds:4.1f} s  {megabytes:.0f} MB  "
-            + "bound {:.4f}  ours {:.4f}  greedy {:.4f}".format(*figures),
-            end="  ",
-            flush=True,
-        )
-        peer, seconds = timed(sklearn_questions, table)
-        print(f"scikit-learn {peer:.4f} in {seconds:.0f} s")
+        averages = (f"{figure:.3f}" for figure in (*figures, sklearn_questions(table)))
+        print_row(case, duration(seconds), f"{megabytes:.0f} MB", *averages)
 
 
 if __name__ == "__main__":

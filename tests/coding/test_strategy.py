@@ -78,12 +78,13 @@ def binary_table(rows, columns, share=0.5):
     "settings",
     [
         {},
-        {"SMALL_MEMO": 2},
-        {"INTERPRETED_STEPS": 150, "SLICE_STEPS": 3000, "LARGE_MEMO": 1 << 12},
+        {"FIRST_SLOTS": 2},
+        {"INTERPRETED_STEPS": 150, "SLICE_STEPS": 3000},
     ],
     ids=["interpreted", "with a full memo", "compiled, in slices"],
 )
 def test_random_tables_equal_brute_force(settings, monkeypatch):
+    monkeypatch.setattr(solver, "is_compiled", lambda: False)
     for name, value in settings.items():
         monkeypatch.setattr(solver, name, value)
     for seed in range(int(os.environ.get("CROSSENT_TABLES", "120"))):

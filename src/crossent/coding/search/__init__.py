@@ -1,24 +1,28 @@
 """The search for the tree with the fewest expected questions.
 
-It starts from the greedy tree and makes ever larger subtrees optimal, the whole tree last. So
-there is a tree to return at any time, and it only gets better.
+It starts from the greedy tree, gives the large subtrees a second try, and then makes ever larger
+subtrees optimal, the whole tree last. So there is a tree to return at any time.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
 
 import numpy as np
 
 from crossent.coding.merging import least_cost
 from crossent.coding.search.puzzle import Plan, Puzzle
+from crossent.coding.search.regrowing import regrown
 from crossent.coding.search.solver import Solver
 
 __all__ = ["Finding", "Puzzle", "search"]
 
-FIRST_SUBTREES = 8
-# If no proof has come by this share of the time, the rest goes to raising the lower bound.
-SHARE_FOR_IMPROVING = 0.85
+# The sizes of subtrees, in items.
+SMALLEST_REGROWN, SMALLEST_SOLVED = 64, 8
+# Shares of the time. If no proof has come by the second, the rest goes to the lower bound.
+REGROWING_ENDS, PROVING_ENDS = 0.5, 0.85
 
 
 @dataclass(frozen=True)
@@ -50,33 +54,37 @@ def _part_way(deadline: float, share: float) -> float:
 
 def _improve(puzzle: Puzzle, plan: Plan, deadline: float) -> tuple[Plan, int]:
     """The best tree found by the deadline, and a lower bound on the cost of any."""
-    solver = Solver(puzzle)
     floor = least_cost(puzzle.weights)
-    last_call = _part_way(deadline, SHARE_FOR_IMPROVING)
+    if plan.cost(puzzle.weights) == floor:
+        return plan, floor
+    first_call, last_call = (_part_way(deadline, share) for share in (REGROWING_ENDS, PROVING_ENDS))
 
-    size = FIRST_SUBTREES
-    while 2 * size < len(plan.order) and floor < plan.cost(puzzle.weights):
-        plan = _with_best_subtrees(solver, plan, size, last_call)
+    size = len(plan.order)
+    while size >= SMALLEST_REGROWN:
+        plan = _revised(plan, size, partial(regrown, puzzle), first_call)
+        size //= 3
+
+    solver, size = Solver(puzzle), SMALLEST_SOLVED
+    while 2 * size < len(plan.order):
+        plan = _revised(plan, size, solver.optimised, last_call)
         size += size // 2
-
     bound, better = solver.search(plan.order, plan.cost(puzzle.weights), last_call)
-    plan, floor = better or plan, max(floor, bound)
-    # A search that finds no tree under its limit proves that limit, and low limits are quick.
+    return _raise_floor(solver, better or plan, max(floor, bound), deadline)
+
+
+def _revised(
+    plan: Plan, size: int, revise: Callable[[Plan, float], Plan | None], deadline: float
+) -> Plan:
+    """The tree with its subtrees of up to `size` items revised, as far as time allows."""
+    in_time = takewhile(lambda _: time.monotonic() < deadline, plan.subtrees(size))
+    return plan.grafted({at: new for at, old in in_time if (new := revise(old, deadline))})
+
+
+def _raise_floor(solver: Solver, plan: Plan, floor: int, deadline: float) -> tuple[Plan, int]:
+    """A search that finds no tree under its limit proves that limit, and low limits are quick."""
     limit = floor
-    while limit <= floor < (cost := plan.cost(puzzle.weights)):
+    while limit <= floor < (cost := plan.cost(solver.puzzle.weights)):
         limit = floor + (cost - floor) // 16 + 1
         bound, better = solver.search(plan.order, limit, deadline)
         plan, floor = better or plan, max(floor, bound)
     return plan, floor
-
-
-def _with_best_subtrees(solver: Solver, plan: Plan, size: int, deadline: float) -> Plan:
-    """The tree with its subtrees of up to `size` items made optimal, as far as time allows."""
-    improved = {}
-    for index, subtree in plan.subtrees(size):
-        if time.monotonic() >= deadline:
-            break
-        _, better = solver.search(subtree.order, subtree.cost(solver.puzzle.weights), deadline)
-        if better:
-            improved[index] = better
-    return plan.grafted(improved)

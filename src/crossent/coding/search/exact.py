@@ -6,13 +6,16 @@ on arrays. So they allocate nothing, and index one axis at a time.
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from crossent.coding.merging import merge_lightest
 
 UNLIMITED = 1 << 62
 NO_QUESTION = -1
 # What is known of a set of items: its fingerprint, its size, and a lower bound on its cost. The
 # memo adds the question that reaches the bound, if one is known to.
-HIGH, LOW, SIZE, FLOOR, QUESTION = range(5)
+FIELDS = 5
+HIGH, LOW, SIZE, FLOOR, QUESTION = range(FIELDS)
 # For fewer items than this, Huffman's bound is quicker than a look in the memo.
 WORTH_RECALLING = 6
 
@@ -31,6 +34,26 @@ class Board(NamedTuple):
     sides: Any  # [depth][option][no, yes][field]
     items: Any  # [depth][place]
     nodes: Any  # [weights, parents][node]
+
+    @classmethod
+    def of(cls, questions: Any, answers: Any, weights: Any, keys: Any) -> "Board":
+        """A board of arrays, with one question for each way to split the items."""
+        patterns = np.packbits(answers ^ answers[:, :1], axis=1)
+        distinct = np.sort(np.unique(patterns.view(f"V{patterns.shape[1]}"), return_index=True)[1])
+        options, items = len(distinct), len(weights)
+        depths = min(options, items) + 1
+        return cls(
+            questions=questions[distinct],
+            answers=answers[distinct].view(np.int8),
+            weights=weights,
+            keys=keys,
+            memo=np.zeros((1, FIELDS), np.int64),
+            steps=np.zeros(1, np.int64),
+            rows=np.zeros((depths, options), np.int64),
+            sides=np.zeros((depths, options, 2, FIELDS - 1), np.int64),
+            items=np.zeros((depths, items), np.int64),
+            nodes=np.zeros((2, 2 * items), np.int64),
+        )
 
 
 def solve(
