@@ -30,9 +30,9 @@ WEIGHTS = {
 }
 # Each takes the plain search ten seconds or more.
 PROOFS = [
-    "even-150-21-equal",
-    "even-150-21-random",
-    "even-150-21-zipf",
+    "even-160-21-equal",
+    "even-160-21-random",
+    "even-160-21-zipf",
     "even-80-38-random",
     "even-1000-14-random",
     "rare-50-24-equal",

@@ -212,6 +212,7 @@ def test_a_stray_word_among_numbers_is_pointed_out():
         (",pet,legs\n0,hen,2\n1,cat,4\n", {"hen", "cat"}),
         (",legs\nhen,2\ncat,4\n", {"hen", "cat"}),
         ("id,legs\n7,2\n8,4\n", {"7", "8"}),
+        ("id,legs,name\n7,2,hen\n8,4,cat\n", {"hen", "cat"}),
         ("legs\n2\n4\n", {"row 1", "row 2"}),
     ],
 )

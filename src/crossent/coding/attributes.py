@@ -27,6 +27,11 @@ class Attribute:
     codes: NDArray[np.integer]
     warning: str = ""
 
+    @property
+    def variety(self) -> float:
+        """The number of distinct values, as a share of the rows."""
+        return len(self.values) / len(self.codes)
+
     def question(self, position: int, at_least: bool) -> str:
         subject, value = self.name.rstrip("?: "), self.values[position]
         if self.kind == "yes/no":

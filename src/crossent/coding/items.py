@@ -17,7 +17,6 @@ from crossent.tables import Column, Table
 Floats = NDArray[np.float64]
 # The search adds weights exactly, as whole numbers with a sum of about 2 to this power.
 WEIGHT_BITS = 44
-_INDEX = "column 1"  # What a first column without a header is called.
 
 
 @dataclass(frozen=True)
@@ -77,15 +76,14 @@ def read_items(
 ) -> Items:
     """The items of a table. Every column that has no other job is an attribute."""
     name, weight, believed = (key and table.find(key) for key in (name, weight, believed))
-    taken = {_INDEX, name, weight, believed, *map(table.find, ignore)}
+    taken = {name, weight, believed, *map(table.find, ignore)}
     columns = _whole_columns(table)
     attributes = [read_attribute(columns[key]) for key in table.columns if key not in taken]
-    name = name or _name_column(attributes, indexed=_INDEX in columns)
+    index = attributes.pop(0).name if attributes and _numbers_the_rows(attributes[0]) else None
+    name = name or _name_column(attributes) or index
     attributes = [attribute for attribute in attributes if attribute.name != name]
     if not attributes:
-        raise TableError(
-            f"{table.name} has no column left to ask about. Add the items' attributes."
-        )
+        raise TableError(f"{table.name} has no column left to ask about")
     rows = len(attributes[0].codes)
     texts = columns[name].texts() if name else [""] * rows
     jobs = {"name": name, "believed": believed, "weight": weight}
@@ -112,25 +110,21 @@ def _whole_columns(table: Table) -> dict[str, Column]:
     return {key: whole(key) for key in table.columns}
 
 
-def _name_column(attributes: Sequence[Attribute], indexed: bool) -> str | None:
-    """The column most likely to hold the names: by its header, or else by its place and values."""
+def _numbers_the_rows(attribute: Attribute) -> bool:
+    """Whether a column is an id or a data frame's index, which the reader calls "column 1"."""
+    header = re.fullmatch(r"(?i)column 1|index|item|(.*[ _])?id", attribute.name)
+    return bool(header) and attribute.kind != "text" and attribute.variety == 1
 
-    def headed(pattern: str, among: Sequence[Attribute]) -> list[str]:
-        return [a.name for a in among if re.fullmatch(pattern, a.name, re.IGNORECASE)]
 
+def _name_column(attributes: Sequence[Attribute]) -> str | None:
+    """The column with a header such as "name", or else the first if its texts mostly differ."""
     texts = [attribute for attribute in attributes if attribute.kind == "text"]
     candidates = [
-        *headed("names?", attributes),
-        *headed(r".*name|items?|things?|objects?", texts),
-        *(
-            a.name
-            for a in attributes[:2]
-            if a.kind == "text" and len(a.values) > 0.75 * len(a.codes)
-        ),
-        *([_INDEX] if indexed else []),
-        *headed(r"(.*[ _])?id|item|thing", attributes[:1]),
+        *(a for a in attributes if re.fullmatch("(?i)names?", a.name)),
+        *(a for a in texts if re.fullmatch("(?i).*name|items?|things?|objects?", a.name)),
+        *(a for a in attributes[:1] if a.kind == "text" and a.variety > 0.75),
     ]
-    return candidates[0] if candidates else None
+    return candidates[0].name if candidates else None
 
 
 def _weights(column: Column) -> Floats:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from crossent.distributions import Counts
 from crossent.measures import entropy
 from crossent.report import BITS, Node, Percent, counted, listed, visible
 
@@ -59,40 +58,33 @@ def describe(
     probabilities: NDArray[np.float64],
 ) -> list[Step]:
     """The steps of a tree, from its splits: each before those below it, the yes side first."""
-    chances = np.array(
-        [
-            (probabilities[s.start : s.middle].sum(), probabilities[s.middle : s.stop].sum())
-            for s in splits
-        ]
-    ).reshape(-1, 2)
-    # A question that is never asked is taken to go either way.
-    shares = np.where(chances.any(axis=1, keepdims=True), chances, 1.0)
-    shares /= shares.sum(axis=1, keepdims=True)
-    gains = entropy(Counts(shares), base=2) if splits else []
+    steps = {
+        (leaf, leaf + 1): Step(None, None, None, items, len(items), float(probabilities[leaf]))
+        for leaf, items in enumerate(leaves)
+    }
+    shares = np.array([_shares(split, probabilities) for split in splits])
+    gains = entropy(shares, base=2).tolist() if splits else []
+    for index, split in reversed(list(enumerate(splits))):
+        yes, no = steps[split.start, split.middle], steps[split.middle, split.stop]
+        position = index + split.start  # So many questions and leaves come before this one.
+        steps[split.start, split.stop] = Step(
+            question=wording(split),
+            yes=position + 1,
+            no=position + 2 * (split.middle - split.start),
+            items=(),
+            count=yes.count + no.count,
+            probability=yes.probability + no.probability,
+            bits_left=gains[index] + float(shares[index] @ (yes.bits_left, no.bits_left)),
+            gain_bits=gains[index],
+        )
+    return [steps[span] for span in sorted(steps, key=lambda span: (span[0], -span[1]))]
 
-    # From the last leaf back, so that both sides of a question are there before it.
-    steps: list[Step] = []
-    index = len(splits) - 1
-    for leaf in reversed(range(len(leaves))):
-        items = leaves[leaf]
-        steps.append(Step(None, None, None, items, len(items), float(probabilities[leaf])))
-        while index >= 0 and (split := splits[index]).start == leaf:
-            position, yes_steps = index + leaf, 2 * (split.middle - split.start) - 1
-            yes, no = steps[-1], steps[-1 - yes_steps]
-            steps.append(
-                Step(
-                    question=wording(split),
-                    yes=position + 1,
-                    no=position + 1 + yes_steps,
-                    items=(),
-                    count=yes.count + no.count,
-                    probability=yes.probability + no.probability,
-                    bits_left=float(gains[index] + shares[index] @ (yes.bits_left, no.bits_left)),
-                    gain_bits=float(gains[index]),
-                )
-            )
-            index -= 1
-    return steps[::-1]
+
+def _shares(split: Split, probabilities: NDArray[np.float64]) -> tuple[float, float]:
+    """The chances of yes and no. A question that is never asked is taken to go either way."""
+    yes = probabilities[split.start : split.middle].sum()
+    no = probabilities[split.middle : split.stop].sum()
+    return (yes / (yes + no), no / (yes + no)) if yes + no else (0.5, 0.5)
 
 
 def tree_nodes(steps: Sequence[Step]) -> list[Node]:

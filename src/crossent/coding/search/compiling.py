@@ -12,7 +12,7 @@ from crossent.coding.search import exact
 
 @cache
 def compiled_solve() -> Future[Any]:
-    """`exact.solve` as machine code. It is made on another thread, so that it breaks no deadline."""
+    """`exact.solve` as machine code. It is made on another thread, which no deadline awaits."""
     return ThreadPoolExecutor(1).submit(_compile)
 
 

@@ -74,7 +74,7 @@ def solve(
         floor, question = max(floor, entry[FLOOR]), entry[QUESTION]
     if floor >= limit or question != NO_QUESTION:
         return floor, question
-    board.steps[0] -= len(items) * len(rows)
+    board.steps[0] -= len(rows) * (len(items) + len(rows) // 8)  # Options are compared in pairs.
     if board.steps[0] < 0:
         return floor, NO_QUESTION
 

@@ -15,7 +15,8 @@ from crossent.coding.search.puzzle import Ints, Plan, Puzzle
 
 # A step is a look at one item's answer to one question.
 INTERPRETED_STEPS = 200_000  # In all: a fraction of what it takes to load the compiler.
-SLICE_STEPS = 1 << 22  # Between looks at the clock.
+# Between looks at the clock, and chances to interrupt:
+SLICE_STEPS, LONGEST_SLICE, FEWEST_STEPS_A_SECOND = 1 << 22, 1 << 27, 1e7
 # Sets with more items × questions than these are not interpreted, and not searched at all.
 LARGEST_INTERPRETED, LARGEST_BOARD = 5_000, 1 << 20
 # Clearing the largest memo takes longer than most searches do, so it grows with the work done.
@@ -43,8 +44,7 @@ class Solver:
         floor, plan = least_cost(self.puzzle.weights[items]), None
         board = self._board(items) if floor < limit and time.monotonic() < deadline else None
         while board and floor < limit and self._ready(board, deadline):
-            steps = SLICE_STEPS if self.long else INTERPRETED_STEPS - self.steps
-            run = self._runner(board, steps)
+            run = self._runner(board, self._slice(deadline))
             floor, question = run(np.arange(len(items)), floor, limit)
             if question != NO_QUESTION:
                 plan = self._plan(board, items, question)
@@ -74,6 +74,13 @@ class Solver:
             wanted = (self.steps + SLICE_STEPS) // STEPS_PER_SLOT
             self.memo = _enlarged(self.memo, min(1 << wanted.bit_length(), MOST_SLOTS))
         return time.monotonic() < deadline
+
+    def _slice(self, deadline: float) -> int:
+        """How many steps to take next. A slice starts again from the top, so they must grow."""
+        if not self.long:
+            return INTERPRETED_STEPS - self.steps
+        affordable = (deadline - time.monotonic()) * FEWEST_STEPS_A_SECOND
+        return int(max(SLICE_STEPS, min(self.steps / 4, affordable, LONGEST_SLICE)))
 
     def _runner(self, board: Board, steps: int) -> Callable[[Ints, int, int], tuple[int, int]]:
         """A function that solves sets of the board's items, within so many steps in all."""
