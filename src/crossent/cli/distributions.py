@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import isclose
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -131,27 +132,36 @@ def _tally(table: "Table", column: str) -> dict[str, int]:
 
 
 def _from_table(table: "Table") -> Values:
-    """A column of numbers, with or without a column of names before it, or a row of numbers."""
-    head = table.head(2)
-    first_row = [head[name].texts()[0] for name in table.columns]
-    if len(head) == 1 and all(map(_is_number, first_row)):
-        row = list(map(_number, first_row))
-        return row if _has_no_header(table) else _named(table.columns, row, table.name)
-    *names, last = table.columns
-    if len(names) > 1 or not _is_number(first_row[-1]):
+    """A row of numbers, or a column of them with or without a column of names."""
+    head = table.head(50)
+    cells = {name: texts for name in table.columns if any(texts := head[name].texts())}
+    numeric = [name for name, texts in cells.items() if 2 * sum(map(_is_number, texts)) > len(head)]
+    headless = table.columns == tuple(map(str, range(len(table.columns))))
+    if len(head) == 1 and len(numeric) == len(cells):
+        row = [_number(text) for (text,) in cells.values()]
+        return row if headless else _named(numeric, row, table.name)
+    if len(numeric) != 1 and not len(numeric) == len(cells) == 2:
         raise TableError(
             f"{table.name} is not a column of names and a column of numbers. To count the values "
             f"in one of its columns, add --column: it has {listed(table.columns, 20)}"
         )
-    values = [value for batch in table.batches([last]) for value in _numbers(batch[last])]
-    if not names:
+    column = numeric[-1]
+    values = [value for batch in table.batches([column]) for value in _numbers(batch[column])]
+    names = next((name for name in cells if name != column), None)
+    if names is None:
         return values
-    if _is_number(last) and not _has_no_header(table) and names != ["column 1"]:
+    if _is_number(column) and not headless and names != "column 1":
         raise TableError(
             f"the first line of {table.name} could be a header or an outcome. "
             "Start the file with a header in words, such as outcome,probability"
         )
-    return _named(table.texts(names[0]), values, table.name)
+    return _without_total(_named(table.texts(names), values, table.name))
+
+
+def _without_total(values: dict[str, float]) -> dict[str, float]:
+    *rest, (name, last) = values.items()
+    is_total = name.casefold() in ("total", "sum") and isclose(last, sum(v for _, v in rest))
+    return dict(rest) if is_total else values
 
 
 def _numbers(cells: "Cells") -> list[float]:
@@ -159,10 +169,6 @@ def _numbers(cells: "Cells") -> list[float]:
     if any("/" in text for text in texts) and all(map(_is_number, texts)):
         return list(map(_number, texts))
     return list(cells.numbers().tolist())
-
-
-def _has_no_header(table: "Table") -> bool:
-    return table.columns == tuple(map(str, range(len(table.columns))))
 
 
 def _is_number(text: str) -> bool:

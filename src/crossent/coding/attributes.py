@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,7 +75,7 @@ def _yes_no(name: str, says_yes: NDArray[np.bool_]) -> Attribute:
 def _texts(column: Column) -> tuple[list[str], NDArray[np.integer]]:
     """The values as first spelled. Letter case makes no difference, nor do yes, Y and true."""
     labels = column.labels()
-    keys = [name.casefold() for name in labels.names]
+    keys = [normalize("NFKC", name).casefold() for name in labels.names]
     if set(keys) <= YES | NO | {""} and any(len(key) > 1 for key in keys):
         keys = ["yes" if key in YES else "no" if key in NO else key for key in keys]
     _, firsts, codes = np.unique(np.array(keys, object), return_index=True, return_inverse=True)

@@ -84,7 +84,7 @@ class Solver:
 
     def _runner(self, board: Board, steps: int) -> Callable[[Ints, int, int], tuple[int, int]]:
         """A function that solves sets of the board's items, within so many steps in all."""
-        plain = (lambda array: array) if self.compiled else np.ndarray.tolist
+        plain: Any = np.asarray if self.compiled else np.ndarray.tolist
         solve, rows = self.compiled or exact.solve, plain(np.arange(len(board.questions)))
         board = Board(*map(plain, board))._replace(memo=self.memo)
         board.steps[0] = steps
