@@ -4,6 +4,7 @@ from crossent.distributions.arrays import dtype_name, is_readable, namespace
 from crossent.distributions.forms import (
     Array,
     Counts,
+    Deferred,
     Distribution,
     Form,
     Logits,
@@ -14,6 +15,7 @@ from crossent.distributions.forms import (
 __all__ = [
     "Array",
     "Counts",
+    "Deferred",
     "Distribution",
     "Form",
     "Logits",

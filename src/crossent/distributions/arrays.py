@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from crossent.distributions.forms import Array
+from crossent.distributions.forms import Array, Deferred
 from crossent.errors import CrossentError
 
 # A NumPy dtype takes microseconds to work out its name.
 _NAMES = {np.dtype(code): np.dtype(code).name for code in "?bBhHiIlLqQefd"}
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
+"""How NumPy, which has no such type, carries the bits of a bfloat16 tensor to a kernel."""
+_NAMES[BFLOAT16] = "bfloat16"
 
 
 def is_tensor(value: Any) -> bool:
@@ -24,13 +27,15 @@ def is_foreign(value: Any) -> bool:
     """Whether this is an array of PyTorch, JAX or another library that keeps its own."""
     if isinstance(value, (np.ndarray, np.generic)):
         return False
-    return is_tensor(value) or hasattr(value, "__array_namespace__")
+    return isinstance(value, Deferred) or is_tensor(value) or hasattr(value, "__array_namespace__")
 
 
 def namespace(array: Array) -> Any:
     """The array API for this array."""
     if not is_foreign(array):
         return np
+    if isinstance(array, Deferred):
+        return namespace(array.parts()[0])
     if is_tensor(array):
         import array_api_compat.torch
 
@@ -62,6 +67,8 @@ def is_readable(array: Array) -> bool:
 
 def to_numpy(array: Array) -> NDArray[Any]:
     """A readable array's values, for a look at them."""
+    if isinstance(array, Deferred):
+        array = array.whole()
     if is_tensor(array):
         array = array.detach().cpu()
         array = array.float() if dtype_name(array) == "bfloat16" else array

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crossent.distributions.arrays import is_foreign, is_readable, namespace, to_numpy
-from crossent.distributions.forms import Array, Rows, as_list, sum_tolerance
+from crossent.distributions.forms import Array, Deferred, Rows, as_list, sum_tolerance
 from crossent.errors import DistributionError
 
 _CHUNK = 2**20
@@ -69,6 +69,7 @@ def _first(
     values: Array, own_axes: int, is_bad: Callable[..., Any], *arguments: Any
 ) -> Iterator[tuple[tuple[int, ...], Floats]]:
     """The place and values of the first bad row (or element), if any, found a chunk at a time."""
+    values = values.whole() if isinstance(values, Deferred) else values
     batched = values.ndim > own_axes
     values = values if batched else values[None]
     step = max(1, _CHUNK // prod(values.shape[1:]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -65,6 +66,49 @@ class Logits:
     values: Any
 
 
+class Deferred(ABC):
+    """Logits that are computed a few rows at a time, and never stored whole.
+
+    Such an object stands where an array would, and runs the kernels on itself.
+    """
+
+    scale: float = 1.0
+    softcap: float | None = None
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def parts(self) -> tuple[Any, ...]:
+        """What it is made from, an array of its type first."""
+
+    @classmethod
+    def from_parts(cls, *parts: Any) -> Deferred:
+        """The inverse of `parts`, but for the scale and soft cap, which `Rows` carry."""
+        return cls(*parts)
+
+    @abstractmethod
+    def whole(self) -> Array:
+        """All the logits after all, before their scale and soft cap."""
+
+    @abstractmethod
+    def back_end(self) -> Any:
+        """An object with `run` and `total`, as the kernels' back ends have."""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> Any:
+        return self.parts()[0].dtype
+
+    @property
+    def device(self) -> Any:
+        return self.parts()[0].device
+
+
 class Rows(NamedTuple):
     """Distributions as an array with the outcomes on its last axis."""
 
@@ -76,6 +120,9 @@ class Rows(NamedTuple):
     """What an error calls these values."""
     axes: tuple[Any, ...] = ()
     """For each axis, its labels (a list or a pandas index) or None. Empty if none has any."""
+    scale: Any = None
+    softcap: Any = None
+    """Where these are set, the logits are softcap·tanh(scale·values/softcap)."""
 
     def labels(self, axis: int) -> Any:
         return self.axes[axis] if self.axes else None

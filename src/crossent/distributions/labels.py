@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,7 @@ def _as_indices(labels: Rows) -> Array:
 
 
 def _is_index(label: Any) -> bool:
-    return isinstance(label, int | float | np.number) and 0 <= label < 2**31 and label == int(label)
+    return isinstance(label, Real) and 0 <= float(label) < 2**31 and float(label).is_integer()
 
 
 def _by_name(labels: Rows, names: Any) -> NDArray[Any]:

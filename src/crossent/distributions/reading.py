@@ -14,6 +14,7 @@ from crossent.distributions.forms import (
     HALF_ROUNDING,
     Array,
     Counts,
+    Deferred,
     Distribution,
     Form,
     Logits,
@@ -31,11 +32,29 @@ def read(data: Distribution, name: str) -> Rows:
     if isinstance(data, (Counts, Logits)):
         form, data = "counts" if isinstance(data, Counts) else "logits", data.values
     values, axes = unlabel(data, name, absent(form))
+    if isinstance(values, Deferred):
+        return deferred_rows(values, name)
     if values.dtype is _FLOAT64 and type(values) is np.ndarray:
         return Rows(values, form, "", name, axes)
     values = _numbers(values, name)
     dtype = dtype_name(values)
     return Rows(values, form, dtype if dtype in HALF_ROUNDING else "", name, axes)
+
+
+def deferred_rows(logits: Deferred, name: str = "logits") -> Rows:
+    scale = None if logits.scale == 1 else float(logits.scale)
+    softcap = None if logits.softcap is None else float(logits.softcap)
+    return Rows(logits, "logits", name=name, scale=scale, softcap=softcap)
+
+
+def stored(rows: Rows, use: str) -> Rows:
+    """The rows, for a use that needs every logit at once."""
+    if isinstance(rows.values, Deferred):
+        raise ShapeError(
+            f"a {type(rows.values).__name__} gives one value for each row, and never holds all its "
+            f"logits, as {use} would need. Compute them, and pass Logits(...)."
+        )
+    return rows
 
 
 def read_rows(data: Distribution, name: str, axis: int) -> Rows:
@@ -48,7 +67,9 @@ def read_rows(data: Distribution, name: str, axis: int) -> Rows:
         raise ShapeError(f"{name} is one number, but a distribution has one for each outcome")
     if not isinstance(axis, Integral) or not -dimensions <= axis < dimensions:
         raise ShapeError(f"{name} has shape {tuple(rows.values.shape)}, so it has no axis {axis!r}")
-    axes = list(rows.axes)
+    if axis == dimensions - 1:
+        return rows
+    axes = list(stored(rows, "another axis").axes)
     if axes:
         axes.append(axes.pop(axis))
     values = namespace(rows.values).moveaxis(rows.values, int(axis), -1)

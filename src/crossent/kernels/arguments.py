@@ -1,41 +1,66 @@
 """The arguments of a kernel, as every back end sees them.
 
 `Rows` give the kernel one row at a time, `Labels` one integer for each row, and an array or a
-float one number for each row; all their batch axes broadcast together. Anything else (None, a
-flag, another kernel) is an option, which is fixed when the kernel is compiled.
+float one number for each row; all their batch axes broadcast together. They may be grouped in
+tuples. Anything else (None, a flag, a name, another kernel) is an option, which is fixed when the
+kernel is compiled.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias
 
 from crossent.distributions import Array, Rows, dtype_name
 from crossent.kernels.operations import Labels
 
-
-def array_of(argument: Any) -> Array | None:
-    """The array or float in an argument; None for an option."""
-    if isinstance(argument, (Rows, Labels)):
-        return argument.values
-    return argument if isinstance(argument, float) or hasattr(argument, "shape") else None
+Role: TypeAlias = Literal["rows", "labels", "value"]
 
 
-def with_array(argument: Any, array: Any) -> Any:
-    """The argument with something else in place of its array."""
+def converted(argument: Any, convert: Callable[[Any, Role], Any]) -> Any:
+    """The argument with `convert` applied to each array and float in it, in order."""
     if isinstance(argument, Rows):
-        return Rows(array, argument.form, argument.precision)
-    return Labels(array) if isinstance(argument, Labels) else array
+        values = convert(argument.values, "rows")
+        scale, softcap = converted(argument.scale, convert), converted(argument.softcap, convert)
+        return Rows(values, argument.form, argument.precision, scale=scale, softcap=softcap)
+    if isinstance(argument, Labels):
+        return Labels(convert(argument.values, "labels"))
+    if type(argument) is tuple:
+        return tuple([converted(each, convert) for each in argument])
+    if isinstance(argument, float) or hasattr(argument, "shape"):
+        return convert(argument, "value")
+    return argument
 
 
-def arrays_of(arguments: Iterable[Any]) -> list[Array]:
-    """The arrays among the arguments, without the plain floats."""
-    return [array for array in map(array_of, arguments) if hasattr(array, "shape")]
+def leaves(arguments: Any) -> list[tuple[Any, Role]]:
+    """Each array and float in the arguments."""
+    found: list[tuple[Any, Role]] = []
+    converted(arguments, lambda leaf, role: found.append((leaf, role)))
+    return found
+
+
+def arrays_of(arguments: Any) -> list[Array]:
+    """The arrays in the arguments, without the plain floats."""
+    return [leaf for leaf, _ in leaves(arguments) if not isinstance(leaf, float)]
+
+
+def full_shape(arguments: Any) -> tuple[int, ...]:
+    """The batch axes, broadcast, and then the number of outcomes."""
+    shapes = [
+        (*leaf.shape, *(() if role == "rows" else (1,)))
+        for leaf, role in leaves(arguments)
+        if not isinstance(leaf, float)
+    ]
+    shape: list[int] = [1] * max([len(each) for each in shapes])
+    for each in shapes:
+        for axis in range(-len(each), 0):
+            shape[axis] = shape[axis] if each[axis] == 1 else each[axis]
+    return tuple(shape)
 
 
 def working_bits(arrays: Sequence[Array], otherwise: int = 64) -> int:
     """The precision to compute in: that of the widest floats, and at least 32 bits."""
-    names = {dtype_name(array) for array in arrays}
+    names = [dtype_name(array) for array in arrays]
     if "float64" in names:
         return 64
     return 32 if any("float" in name for name in names) else otherwise

@@ -11,9 +11,10 @@ from collections.abc import Callable
 from math import inf, log
 from typing import Any, NamedTuple, TypeAlias
 
-from crossent.kernels.normalising import SMALLEST_NORMAL, Softmax, Weights
+from crossent.kernels.normalising import SMALLEST_NORMAL, Weights
 from crossent.kernels.operations import Operations, Term, Value
 from crossent.kernels.series import NEAR, excess
+from crossent.kernels.softmax import Softmax, half_tanh
 
 Side: TypeAlias = Any
 """`Weights` or `Softmax`, or the rough kind of either."""
@@ -48,7 +49,7 @@ def kl_terms(xp: Operations, p: Side, q: Side) -> Term:
 
 def kl(xp: Operations, p: Weights | Softmax, q: Weights | Softmax) -> Value:
     """KL(p ‖ q)."""
-    return _without_drift(xp, *xp.sum(kl_terms(xp, p, q), p.values, q.values), curvature=1 / 2)
+    return _without_drift(xp, xp.sum(kl_terms(xp, p, q), p.values, q.values), curvature=1 / 2)
 
 
 def js(xp: Operations, p: Weights | Softmax, q: Weights | Softmax) -> Value:
@@ -59,10 +60,8 @@ def js(xp: Operations, p: Weights | Softmax, q: Weights | Softmax) -> Value:
         it = compare(x, y)
         rises = it.t > 0
         gap = xp.where(rises, it.t, -it.t)
-        small_gap = xp.where(it.near, gap, 0.0)
-        # With r = e^−gap, the smaller probability over the larger, s is (1 − r)/(1 + r).
-        shortfall = small_gap - excess(-small_gap, xp.bits)
-        s = shortfall / (2 - shortfall)
+        # The smaller probability is r times the larger, and s is (1 − r)/(1 + r).
+        s = half_tanh(xp, gap)
         r = xp.where(it.shared, xp.exp(-gap), 0.0)
         logarithm = xp.log1p(xp.where(it.near, -s * s, r))
         mass = it.p + it.q
@@ -71,7 +70,7 @@ def js(xp: Operations, p: Weights | Softmax, q: Weights | Softmax) -> Value:
         gain = xp.where(it.near, mass * xp.where(rises, s, -s), it.q - it.p)
         return xp.where(it.near, near, far) * 0.5, gain
 
-    total = _without_drift(xp, *xp.sum(terms, p.values, q.values), curvature=1 / 8)
+    total = _without_drift(xp, xp.sum(terms, p.values, q.values), curvature=1 / 8)
     return xp.where(total > log(2), log(2), total)
 
 
@@ -128,10 +127,11 @@ def _log_ratio_of_weights(xp: Operations, p: Side, q: Side) -> Term:
     return log_ratio
 
 
-def _without_drift(xp: Operations, total: Value, drift: Value, curvature: float) -> Value:
+def _without_drift(xp: Operations, sums: tuple[Value, Value], curvature: float) -> Value:
     """Take out what the rounding of the two normalisers adds to a divergence.
 
     That rounding moves every t by the same amount, which shows as `drift`, the sum of q − p.
     """
+    total, drift = sums
     corrected = total - curvature * drift * drift
     return xp.where(corrected < 1e-5 * total, 0.0, corrected)

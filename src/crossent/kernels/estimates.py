@@ -11,8 +11,9 @@ from math import inf, nan
 
 from crossent.distributions import Rows
 from crossent.kernels import divergences, series
-from crossent.kernels.normalising import SMALLEST_NORMAL, cost, is_one, largest
+from crossent.kernels.normalising import SMALLEST_NORMAL, cost, is_one
 from crossent.kernels.operations import Operations, Value
+from crossent.kernels.softmax import largest, logits_of
 
 # The least share of its parts that may survive a subtraction.
 _SURVIVING = {32: 1 / 8, 64: 1 / 256}
@@ -61,8 +62,8 @@ class RoughSoftmax:
     log_norm = 0.0
 
     def __init__(self, xp: Operations, rows: Rows) -> None:
-        self.xp, self.values = xp, rows.values
-        self.top = largest(xp, rows)
+        self.xp, self.values = xp, logits_of(xp, rows)
+        self.top = largest(xp, self.values)
 
     def probability(self, z: Value) -> Value:
         return self.xp.exp(z - self.top)

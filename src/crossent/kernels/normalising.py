@@ -12,6 +12,7 @@ from typing import Protocol
 
 from crossent.distributions import Rows, sum_tolerance
 from crossent.kernels.operations import Operations, Row, Value
+from crossent.kernels.softmax import Softmax
 
 SMALLEST_NORMAL = {32: 2.0**-126, 64: 2.0**-1022}
 
@@ -93,39 +94,6 @@ class Weights:
         return xp.where(x > self._bar, self._dominant_surprise, surprise)
 
 
-class Softmax:
-    """Logits, through softmax."""
-
-    logits = True
-
-    def __init__(self, xp: Operations, rows: Rows) -> None:
-        self.xp = xp
-        self.values: Row = rows.values
-        self.top = top = largest(xp, rows)
-
-        def terms(z: Value) -> tuple[Value, Value]:
-            weight, at_top = xp.exp(z - top), z == top
-            return xp.where(at_top, 0.0, weight), xp.where(at_top, weight, 0.0)
-
-        # The top logit's own term, 1, stays out of the sum, where it would swallow a small rest.
-        below, ties = xp.sum(terms, self.values)
-        rest = below + (ties - 1)
-        self.valid = rest >= 0
-        self.log_norm = xp.log1p(xp.where(self.valid, rest, 0.0))
-        self._scale = 1 / (1 + xp.where(self.valid, rest, 0.0))
-        self.mass = xp.where(self.valid, top + self.log_norm, xp.where(rest < 0, -inf, nan))
-        """The log-sum-exp."""
-
-    def probability(self, z: Value) -> Value:
-        return self.xp.exp(z - self.top) * self._scale
-
-    def possible(self, z: Value) -> Value:
-        return z - self.top > -inf
-
-    def surprise(self, z: Value) -> Value:
-        return self.log_norm - self.xp.where(self.possible(z), z - self.top, 0.0)
-
-
 class Coin:
     """A yes-or-no outcome, from P(yes) or its log-odds. Its elements are True and False."""
 
@@ -186,12 +154,6 @@ class Clipped:
 
 def normalise(xp: Operations, rows: Rows) -> Weights | Softmax:
     return Softmax(xp, rows) if rows.form == "logits" else Weights(xp, rows)
-
-
-def largest(xp: Operations, logits: Rows) -> Value:
-    """The top logit, or 0 if every outcome is ruled out."""
-    top = xp.max(lambda z: z, logits.values)
-    return xp.where(top > -inf, top, 0.0)
 
 
 def is_one(xp: Operations, rows: Rows, total: Value) -> Value:

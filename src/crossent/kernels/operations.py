@@ -44,7 +44,10 @@ class Operations(Protocol):
         """The largest `term` along the rows. Whether NaN counts is left open."""
 
     def each(self, term: Term, *rows: Row) -> Any:
-        """`term` for every outcome: what a `per_outcome` kernel returns."""
+        """The row of `term` for every outcome. It is computed where it is read, and not stored."""
+
+    def marks(self, row: Row, label: Labels) -> Row:
+        """A row as long as this one, which is true at the label."""
 
     def pick(self, row: Row, label: Labels) -> Value:
         """The element that the label names, or NaN if there is none."""

@@ -7,17 +7,17 @@ libraries, whose automatic differentiation and tracing see ordinary operations.
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import nan, prod
+from math import nan
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from crossent.distributions import Array, Rows, namespace
-from crossent.kernels.arguments import array_of, arrays_of, with_array, working_bits
+from crossent.distributions import Array, namespace
+from crossent.kernels.arguments import Role, arrays_of, converted, working_bits
 from crossent.kernels.operations import Labels, Quick, Row, Term, Value, as_tuple, from_tuple
 
 if TYPE_CHECKING:
-    from crossent.kernels.dispatch import Kernel
+    from crossent.kernels.kernel import Kernel
 
 
 class Arrays:
@@ -30,16 +30,11 @@ class Arrays:
         self.device = getattr(like, "device", None)
         self.exp, self.log, self.log1p = library.exp, library.log, library.log1p
 
-    def argument(self, argument: Any) -> Any:
-        """A kernel's argument in the working precision, with a last axis."""
-        array = array_of(argument)
-        if array is None:
-            return argument
-        if isinstance(array, float):
-            array = self.constant(array)
-        if not isinstance(argument, Labels):
-            array = self.convert(array)
-        return with_array(argument, array if isinstance(argument, Rows) else array[..., None])
+    def argument(self, leaf: Any, role: Role) -> Array:
+        """A kernel's array or float in the working precision, with a last axis."""
+        array = leaf if hasattr(leaf, "shape") else self.constant(leaf)
+        array = array if role == "labels" else self.convert(array)
+        return array if role == "rows" else array[..., None]
 
     def constant(self, number: float) -> Array:
         return self.library.full((), number, dtype=self.dtype, device=self.device)
@@ -56,6 +51,9 @@ class Arrays:
 
     def each(self, term: Term, *rows: Row) -> Any:
         return term(*rows)
+
+    def marks(self, row: Row, label: Labels) -> Row:
+        return self.library.arange(row.shape[-1], device=self.device) == label.values
 
     def pick(self, row: Row, label: Labels) -> Value:
         index = self.library.astype(label.values, self.library.asarray(0).dtype)
@@ -92,33 +90,36 @@ class NumPyArrays(Arrays):
         return value if sound.all() else full()
 
 
-def run(kernel: Kernel, arguments: tuple[Any, ...], *, total: bool = False) -> Any:
+def run(kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
+    xp = _operations(arguments)
+    if xp.library is not np:
+        return from_tuple(_results(xp, kernel, arguments))
+    dtype = np.float64 if working_bits(arrays_of(arguments)) == 64 else np.float32
+    with np.errstate(all="ignore"):
+        results = _results(xp, kernel, arguments)
+        return from_tuple([np.array(each, dtype=dtype, order="C")[()] for each in results])
+
+
+def total(kernel: Kernel, arguments: tuple[Any, ...], weights: tuple[Any, ...]) -> Any:
+    xp = _operations((arguments, weights))
+    arguments, weights = converted((arguments, weights), xp.argument)
+    with np.errstate(all="ignore"):
+        return xp.library.sum(kernel.weighted(xp, weights, kernel.program(xp, *arguments)))
+
+
+def _operations(arguments: tuple[Any, ...]) -> Arrays:
     arrays = arrays_of(arguments)
     library = namespace(arrays[0])
-    if library is not np:
-        default = 64 if library.asarray(1.0).dtype == library.float64 else 32
-        xp = Arrays(library, working_bits(arrays, default), arrays[0])
-        return from_tuple(_results(xp, kernel, arguments, total))
-    dtype = np.float64 if total or working_bits(arrays) == 64 else np.float32
-    with np.errstate(all="ignore"):
-        results = _results(NumPyArrays(), kernel, arguments, total)
-        return from_tuple([np.asarray(each, dtype=dtype, order="C")[()] for each in results])
+    if library is np:
+        return NumPyArrays()
+    default = 64 if library.asarray(1.0).dtype == library.float64 else 32
+    return Arrays(library, working_bits(arrays, default), arrays[0])
 
 
-def _results(xp: Arrays, kernel: Kernel, arguments: tuple[Any, ...], total: bool) -> list[Array]:
-    results = as_tuple(kernel.program(xp, *map(xp.argument, arguments)))
+def _results(xp: Arrays, kernel: Kernel, arguments: tuple[Any, ...]) -> list[Array]:
+    results = as_tuple(kernel.program(xp, *converted(arguments, xp.argument)))
     if kernel.per_outcome:
         return list(results)
     if len(results) > 1:
         results = xp.library.broadcast_arrays(*results)
-    return [xp.library.sum(each) if total else each[..., 0] for each in results]
-
-
-def elements(arguments: tuple[Any, ...]) -> int:
-    """How many elements a kernel visits for these arguments."""
-    shapes = [
-        np.shape(array) + (() if isinstance(argument, Rows) else (1,))
-        for argument in arguments
-        if (array := array_of(argument)) is not None
-    ]
-    return prod(np.broadcast_shapes(*shapes))
+    return [each[..., 0] for each in results]

@@ -27,7 +27,7 @@ from crossent.kernels.operations import (
 )
 
 if TYPE_CHECKING:
-    from crossent.kernels.dispatch import Kernel
+    from crossent.kernels.kernel import Kernel
 
 MOST_OUTCOMES = 32
 _FLOAT64 = np.dtype(np.float64)
@@ -86,6 +86,9 @@ class Source:
 
     def each(self, term: Term, *rows: Row) -> Any:
         raise NotImplementedError("only the array back ends give a result for each outcome")
+
+    def marks(self, row: Row, label: Labels) -> Row:
+        raise NotImplementedError("only the array back ends take labels")
 
     def pick(self, row: Row, label: Labels) -> Value:
         raise NotImplementedError("only the array back ends take labels")

@@ -43,7 +43,7 @@ def _coefficients(name: str, bits: int) -> list[float]:
     taylor, interval, terms = _SERIES[name]
     tail = np.polynomial.Polynomial([taylor(k) for k in range(1, 20)])
     shortened = tail.convert(interval, np.polynomial.Chebyshev).truncate(terms[bits] - 1)
-    return [taylor(0), *shortened.convert(kind=np.polynomial.Polynomial).coef.tolist()]
+    return [taylor(0), *map(float, shortened.convert(kind=np.polynomial.Polynomial).coef.real)]
 
 
 def _polynomial(x: Value, coefficients: list[float]) -> Value:

@@ -7,22 +7,27 @@ from typing import Any
 
 from crossent.distributions import Rows
 from crossent.kernels import divergences, estimates
-from crossent.kernels.dispatch import Kernel, per_outcome, per_row
+from crossent.kernels.kernel import per_outcome, per_row
 from crossent.kernels.normalising import (
     Beliefs,
     Clipped,
     Coin,
-    Softmax,
     Weights,
     checked,
     cost,
     normalise,
 )
 from crossent.kernels.operations import Labels, Operations, Value
+from crossent.kernels.softmax import Softmax
 
 
 def _surprise(xp: Operations, q: Beliefs, y: Value) -> Value:
     return xp.where(q.possible(y), q.surprise(y), inf)
+
+
+def surprise_at(xp: Operations, q: Weights | Softmax, beliefs: Beliefs, label: Labels) -> Value:
+    y = xp.pick(q.values, label)
+    return checked(xp, xp.where(y == y, _surprise(xp, beliefs, y), nan), q)
 
 
 def _entropy(xp: Operations, p: Weights | Softmax) -> Value:
@@ -78,8 +83,7 @@ def entropy_and_kl(xp: Operations, truth: Rows, model: Rows) -> tuple[Value, Val
 @per_row()
 def nll(xp: Operations, label: Labels, model: Rows, most: Value | None = None) -> Value:
     q = normalise(xp, model)
-    y = xp.pick(q.values, label)
-    return checked(xp, xp.where(y == y, _surprise(xp, _clipped(xp, q, most), y), nan), q)
+    return surprise_at(xp, q, _clipped(xp, q, most), label)
 
 
 @per_row()
@@ -102,12 +106,10 @@ def binary_cross_entropy(
     return xp.shortcut(lambda: estimates.binary_cross_entropy(xp, truth, model), full)
 
 
-@per_row(outputs=2)
-def weighted(xp: Operations, weight: Value, loss: Kernel, *arguments: Any) -> tuple[Value, Value]:
-    """Another kernel's result times a weight, and that weight. A weight of 0 cancels infinity."""
-    value = loss.program(xp, *arguments)
-    weight = xp.where((weight >= 0) & (weight < inf), weight, nan)
-    return weight * xp.where((weight == 0) & (value == inf), 0.0, value), weight
+@per_row()
+def weight(xp: Operations, value: Value) -> Value:
+    """The value, or NaN if it cannot be the weight of a row."""
+    return xp.where((value >= 0) & (value < inf), value, nan)
 
 
 @per_row()

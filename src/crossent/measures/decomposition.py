@@ -15,8 +15,9 @@ from crossent.distributions.arrays import to_numpy
 from crossent.distributions.faults import check_rows, has_nan
 from crossent.distributions.forms import as_list
 from crossent.distributions.matching import read_pair
+from crossent.distributions.reading import stored
 from crossent.kernels import Kernel, statistics
-from crossent.measures.results import in_base, by_row
+from crossent.measures.results import by_row, in_base
 from crossent.report import Block, Lead, Result, Table, number
 
 _UNITS = {e: "nats", 2: "bits"}
@@ -53,12 +54,12 @@ class Decomposition(Result):
     @cached_property
     def p(self) -> Array:
         """The truth, as probabilities."""
-        return statistics.probabilities(self._truth)
+        return statistics.probabilities(stored(self._truth, "each term"))
 
     @cached_property
     def q(self) -> Array:
         """The model, as probabilities."""
-        return statistics.probabilities(self._model)
+        return statistics.probabilities(stored(self._model, "each term"))
 
     @cached_property
     def entropy_terms(self) -> Array:
@@ -76,7 +77,9 @@ class Decomposition(Result):
         return self._terms(statistics.cross_entropy_terms, self._model)
 
     def _terms(self, kernel: Kernel, model: Rows) -> Array:
-        return in_base(kernel(self._truth, model), self.base)
+        return in_base(
+            kernel(*(stored(rows, "each term") for rows in (self._truth, model))), self.base
+        )
 
     def to_dict(self) -> dict[str, Any]:
         names = ["entropy", "kl", "cross_entropy"]
@@ -123,5 +126,7 @@ def decompose(
     entropy, kl = statistics.entropy_and_kl(truth, model)
     if has_nan(kl):
         check_rows(truth, model)
-    parts = (by_row(in_base(part, base), truth, model) for part in (entropy, kl, entropy + kl))
-    return Decomposition(*parts, base, truth, model)
+    entropy, kl, total = (
+        by_row(in_base(part, base), truth, model) for part in (entropy, kl, entropy + kl)
+    )
+    return Decomposition(entropy, kl, total, base, truth, model)

@@ -10,7 +10,7 @@ import numpy as np
 from crossent.distributions import Distribution, Rows, namespace
 from crossent.distributions.faults import check_probabilities, has_nan
 from crossent.distributions.matching import read_pair
-from crossent.distributions.reading import read, read_rows
+from crossent.distributions.reading import read, read_rows, stored
 from crossent.kernels import Kernel, statistics
 from crossent.measures.results import by_row, in_base, labelled, run_checked
 
@@ -24,7 +24,7 @@ def surprise(p: Distribution, *, axis: int = -1, base: float = e) -> Any:
     >>> surprise([0.5, 0.25, 0.0], base=2)
     array([ 1.,  2., inf])
     """
-    given = read(p, "p")
+    given = stored(read(p, "p"), "surprise")
     if given.form == "probabilities":
         nats = statistics.surprise_of_event(given.values)
         if has_nan(nats):

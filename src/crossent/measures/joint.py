@@ -10,7 +10,7 @@ import numpy as np
 from crossent.distributions import Array, Distribution, Rows, namespace
 from crossent.distributions.faults import check_rows, has_nan
 from crossent.distributions.forms import absent, as_list
-from crossent.distributions.reading import read
+from crossent.distributions.reading import read, stored
 from crossent.errors import ShapeError
 from crossent.kernels import statistics
 from crossent.measures.results import in_base, labelled
@@ -26,7 +26,7 @@ def conditional_entropy(joint: Distribution, *, base: float = e) -> Any:
     0.5
     """
     table = _read_table(joint)
-    return _mean_over_rows(table, *statistics.mass_and_entropy(_unnormalised(table)), base)
+    return _mean_over_rows(table, statistics.mass_and_entropy(_unnormalised(table)), base)
 
 
 def mutual_information(joint: Distribution, *, base: float = e) -> Any:
@@ -42,10 +42,11 @@ def mutual_information(joint: Distribution, *, base: float = e) -> Any:
     rows = _unnormalised(table)
     columns = statistics.mass(rows._replace(values=rows.values.mT))
     marginal = rows._replace(values=columns[..., None, :])
-    return _mean_over_rows(table, *statistics.mass_and_kl(rows, marginal), base)
+    return _mean_over_rows(table, statistics.mass_and_kl(rows, marginal), base)
 
 
-def _mean_over_rows(table: Rows, masses: Array, values: Array, base: float) -> Any:
+def _mean_over_rows(table: Rows, rows: tuple[Array, Array], base: float) -> Any:
+    masses, values = rows
     nats = statistics.expectation(table._replace(values=masses), Rows(values))
     if has_nan(nats):
         shape = (*table.values.shape[:-2], -1)
@@ -58,7 +59,7 @@ def _unnormalised(table: Rows) -> Rows:
 
 
 def _read_table(joint: Distribution) -> Rows:
-    table = read(joint, "joint")
+    table = stored(read(joint, "joint"), "a joint table")
     if table.values.ndim >= 2:
         return table
     pairs = as_list(table.axes[0]) if table.axes else []

@@ -3,11 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from math import e, log
+from math import e, log, prod
 from numbers import Real
 from typing import Any, NamedTuple
 
-from crossent.distributions import Counts, Distribution, Logits, Rows, is_readable
+import numpy as np
+
+from crossent.distributions import (
+    Counts,
+    Deferred,
+    Distribution,
+    Logits,
+    Rows,
+    is_readable,
+    namespace,
+)
 from crossent.distributions.faults import check_probabilities, check_rows, check_weights, has_nan
 from crossent.distributions.labels import check_range, match_labels, name_columns, read_labels
 from crossent.distributions.matching import match_pair, same_elements, together
@@ -91,20 +101,18 @@ class _Losses(NamedTuple):
         )
 
     def mean(self, sample_weight: Any, most_surprise: float | None, base: float) -> Any:
-        weights = None
+        weight, count = 1.0, prod(self.rows[0].values.shape)
         if sample_weight is not None:
             weights = same_elements(self.rows[0], read(sample_weight, "sample_weight"))
-            weights = together(self.rows[1], weights)[1]
-        weight = 1.0 if weights is None else weights.values
-        total, count = statistics.weighted.total(
-            weight, self.kernel, *self.arguments, most_surprise
-        )
+            weight = together(self.rows[1], weights)[1].values
+            count = statistics.weight.total((1.0,), weight)
+            if has_nan(count):
+                check_weights(weights)
+            if is_readable(count) and count == 0:
+                raise DistributionError("every sample_weight is 0, so there is nothing to average")
+        total = self.kernel.total((weight,), *self.arguments, most_surprise)
         if has_nan(total):
             self.check()
-            if weights is not None:
-                check_weights(weights)
-        if is_readable(count) and count == 0:
-            raise DistributionError("every sample_weight is 0, so there is nothing to average")
         return labelled(in_base(total / count, base))
 
 
@@ -122,7 +130,7 @@ def _losses(y: Any, q: Rows, classes: Iterable[Any] | None) -> _Losses:
             "one-dimensional; otherwise give it a column for each class."
         )
     q = name_columns(q, classes)
-    if not isinstance(y, Counts | Logits):
+    if not isinstance(y, Counts | Logits | Deferred):
         labels = read_labels(y, "y")
         if labels.values.ndim != q.values.ndim or labels.values.shape[-1] == 1:
             return _categorical(labels, q)
@@ -140,11 +148,11 @@ def _categorical(labels: Rows, q: Rows) -> _Losses:
 
 
 def _soft(y: Rows, q: Rows) -> _Losses:
-    first_column = y._replace(values=y.values[..., 0], axes=y.axes[:-1])
-    if tuple(first_column.values.shape) != tuple(q.values.shape[:-1]):
+    rows = y._replace(values=np.broadcast_to(0, y.values.shape[:-1]), axes=y.axes[:-1])
+    if tuple(rows.values.shape) != tuple(q.values.shape[:-1]):
         same_elements(y, q)
     y, q = match_pair(y, q)
-    return _Losses(statistics.cross_entropy, (y, q), (first_column, q), lambda: check_rows(y, q))
+    return _Losses(statistics.cross_entropy, (y, q), (rows, q), lambda: check_rows(y, q))
 
 
 def _binary(labels: Any, q: Rows) -> _Losses:
@@ -158,7 +166,7 @@ def _binary(labels: Any, q: Rows) -> _Losses:
             "a binary measure takes one probability for each element, not Counts. "
             "For counts of two outcomes, use cross_entropy."
         )
-    y, q = together(y, same_elements(y, q))
+    y, q = together(_log_odds(y), same_elements(y, _log_odds(q)))
     arguments = (y.values, y.form == "logits", q.values, q.form == "logits")
 
     def check() -> None:
@@ -166,3 +174,13 @@ def _binary(labels: Any, q: Rows) -> _Losses:
         check_probabilities(q, advice=" If these are log-odds, pass Logits(q).")
 
     return _Losses(statistics.binary_cross_entropy, arguments, (y, q), check)
+
+
+def _log_odds(rows: Rows) -> Rows:
+    """A binary measure has a result for every logit, so deferring those would save nothing."""
+    if not isinstance(rows.values, Deferred):
+        return rows
+    logits = rows.values.whole() * rows.values.scale
+    if rows.softcap is not None:
+        logits = rows.softcap * namespace(logits).tanh(logits / rows.softcap)
+    return Rows(logits, "logits", name=rows.name)

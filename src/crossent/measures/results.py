@@ -35,7 +35,7 @@ def run_checked(kernel: Kernel, *inputs: Rows) -> Array:
 
 
 def labelled(result: Array, *candidates: tuple[Any, ...]) -> Any:
-    """The result with the first of these labels that fit its axes. One float64 is a Python float."""
+    """The result with the first labels that fit its axes. One float64 is a Python float."""
     if isinstance(result, float):
         return float(result)
     for axes in filter(None, candidates):

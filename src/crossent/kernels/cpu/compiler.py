@@ -10,19 +10,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from crossent.distributions import Rows, sum_tolerance
-from crossent.kernels.arguments import array_of, with_array
+from crossent.distributions import sum_tolerance
+from crossent.kernels.arguments import Role, converted, leaves
 from crossent.kernels.cpu.jit import has_feature, jit
 from crossent.kernels.cpu.lanes import I32, I64
 from crossent.kernels.cpu.loops import Loops, Mask, Row
 from crossent.kernels.cpu.memory import Access, Cursor
-from crossent.kernels.operations import Labels, as_tuple
+from crossent.kernels.operations import as_tuple
 
 if TYPE_CHECKING:
-    from crossent.kernels.dispatch import Kernel
+    from crossent.kernels.kernel import Kernel
 
 # Two of the widest registers, so that each long chain of arithmetic has another beside it.
 VECTOR_BYTES = 128 if has_feature("avx512f") else 64
@@ -41,8 +40,9 @@ class Plan(NamedTuple):
 
     kernel: Kernel
     arguments: tuple[Any, ...]
+    weights: tuple[Any, ...]
+    """Where there are any, the results are weighted and summed, and there are no outputs."""
     outputs: tuple[Operand, ...]
-    """Empty where the results are summed over the rows."""
     bits: int
     along: bool
     short: bool
@@ -123,36 +123,34 @@ def _write_rows(
         cursor = Cursor(xp, operand.dtype, operand.access, address, lane_stride)
         return Row(cursor, column_stride, row_stride)
 
-    operands = [each for each in map(array_of, plan.arguments) if each is not None]
-    firsts = [first_row(n, each) for n, each in enumerate([*operands, *plan.outputs])]
-
-    def read(argument: Any, row: Row, mask: Mask) -> Any:
-        if isinstance(argument, Rows):
-            staged = plan.short and row.cursor.access == "scattered"
-            return with_array(argument, xp.stage(row) if staged else row)
-        if isinstance(argument, Labels):
-            return Labels(row.cursor.load_integers(mask))
-        return row.cursor.load(mask)
+    given = (plan.arguments, plan.weights)
+    operands = [*(operand for operand, _ in leaves(given)), *plan.outputs]
+    firsts = [first_row(number, operand) for number, operand in enumerate(operands)]
 
     def body(index: ir.Value, mask: Mask) -> Any:
         xp.row_mask = mask
         places = (row._replace(cursor=row.cursor.moved(index, row.row_stride)) for row in firsts)
-        arguments = [
-            argument if array_of(argument) is None else read(argument, next(places), mask)
-            for argument in plan.arguments
-        ]
+
+        def read(operand: Operand, role: Role) -> Any:
+            row = next(places)
+            if role == "rows":
+                return xp.stage(row) if plan.short and operand.access == "scattered" else row
+            return row.cursor.load_integers(mask) if role == "labels" else row.cursor.load(mask)
+
+        arguments, weights = converted(given, read)
         results = plan.kernel.program(xp, *arguments)
-        for result, out in zip(as_tuple(results), places, strict=False):
+        if weights:
+            return plan.kernel.weighted(xp, weights, results)
+        for result, out in zip(as_tuple(results), places, strict=True):
             if plan.kernel.per_outcome:
                 xp.store_each(result, out)
             else:
                 out.cursor.store(result, mask)
-        return results
+        return None
 
-    if plan.outputs:
+    if not plan.weights:
         xp.sweep(rows, not plan.along, body)
         return
-    for number, total in enumerate(xp.accumulate(rows, not plan.along, body)):
-        slot = cgutils.gep_inbounds(builder, totals.data, number)
-        value = builder.fpext(builder.extract_element(total.code, I32(0)), ir.DoubleType())
-        builder.store(builder.fadd(builder.load(slot), value), slot)
+    (total,) = xp.accumulate(rows, not plan.along, body)
+    value = builder.fpext(builder.extract_element(total.code, I32(0)), ir.DoubleType())
+    builder.store(builder.fadd(builder.load(totals.data), value), totals.data)

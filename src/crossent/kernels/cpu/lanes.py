@@ -46,6 +46,8 @@ class Lanes:
     def __init__(self, builder: ir.IRBuilder, bits: int, count: int) -> None:
         self.builder, self.bits, self.count = builder, bits, count
         self.format = FORMATS[bits]
+        # `contract` allows a fused multiply-add, and nothing else.
+        self.flags = ["contract"]
         self.floats = self.vector(self.format.type)
         self.integers = self.vector(ir.IntType(bits))
 
@@ -74,8 +76,7 @@ class Lanes:
     def apply(self, operator: str, left: Value, right: Value) -> Traced:
         builder, a, b = self.builder, self.code(left), self.code(right)
         if operator in _ARITHMETIC:
-            # `contract` allows a fused multiply-add, and nothing else.
-            return self.traced(getattr(builder, _ARITHMETIC[operator])(a, b, flags=["contract"]))
+            return self.traced(getattr(builder, _ARITHMETIC[operator])(a, b, flags=self.flags))
         if operator in "&|":
             return self.traced(builder.and_(a, b) if operator == "&" else builder.or_(a, b))
         compare = builder.fcmp_unordered if operator == "!=" else builder.fcmp_ordered
@@ -114,7 +115,7 @@ class Lanes:
         rounder = 2.0**format.fraction_bits + format.bias + headroom
         rounded = x * (1 / log(2)) + rounder
         r = x - (rounded - rounder) * log(2)
-        power = self._from_bits(self._integer("shl", self._bits(rounded), format.fraction_bits))
+        power = self._from_bits(self.integer("shl", self._bits(rounded), format.fraction_bits))
         return series.exp(r, self.bits, scale=2.0**-headroom) * power
 
     def log(self, x: Value) -> Value:
@@ -131,14 +132,14 @@ class Lanes:
         whole = 2.0**format.fraction_bits
         constants = np.array([1, sqrt(0.5), whole], f"float{self.bits}")
         one, low, whole_bits = constants.view(f"int{self.bits}").tolist()
-        bits = self._integer("add", self._bits(x), one - low)
+        bits = self.integer("add", self._bits(x), one - low)
         # Set into the lowest bits of a large float, the exponent needs no conversion.
-        exponent = self._integer("lshr", bits, format.fraction_bits)
-        n = self._from_bits(self._integer("or_", exponent, whole_bits)) - (whole + format.bias)
-        fraction = self._integer("and_", bits, 2**format.fraction_bits - 1)
-        return n, self._from_bits(self._integer("add", fraction, low))
+        exponent = self.integer("lshr", bits, format.fraction_bits)
+        n = self._from_bits(self.integer("or_", exponent, whole_bits)) - (whole + format.bias)
+        fraction = self.integer("and_", bits, 2**format.fraction_bits - 1)
+        return n, self._from_bits(self.integer("add", fraction, low))
 
-    def _integer(self, instruction: str, code: ir.Value, constant: int) -> ir.Value:
+    def integer(self, instruction: str, code: ir.Value, constant: int) -> ir.Value:
         return getattr(self.builder, instruction)(code, self.filled(code.type, constant))
 
     def _bits(self, value: Value) -> ir.Value:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from math import fsum, prod
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from crossent.distributions import Rows, dtype_name
-from crossent.kernels.arguments import array_of, arrays_of, with_array, working_bits
+from crossent.distributions import dtype_name
+from crossent.kernels.arguments import arrays_of, converted, full_shape, leaves, working_bits
 from crossent.kernels.cpu.compiler import Operand, Plan, compiled
 from crossent.kernels.cpu.loops import LONG_ROW
 from crossent.kernels.cpu.memory import CONVERTS_FLOAT16, Access
@@ -17,7 +17,7 @@ from crossent.kernels.cpu.threads import share_out, thread_count
 from crossent.kernels.operations import from_tuple
 
 if TYPE_CHECKING:
-    from crossent.kernels.dispatch import Kernel
+    from crossent.kernels.kernel import Kernel
 
 # A task is at least this many elements, or waking a thread costs more than it saves.
 _TASK_ELEMENTS = 2**16
@@ -31,14 +31,39 @@ def supports(arrays: list[Any]) -> bool:
     return CONVERTS_FLOAT16 or all(dtype_name(array) != "float16" for array in arrays)
 
 
-def run(kernel: Kernel, arguments: tuple[Any, ...], *, total: bool = False) -> Any:
-    bits = working_bits(arrays_of(arguments))
-    inputs = [_with_outcome_axis(each) for each in arguments if array_of(each) is not None]
-    shape = np.broadcast_shapes(*(array.shape for array in inputs))
-    output_shape = shape if kernel.per_outcome else (*shape[:-1], 1)
-    outputs = [_output(output_shape, bits, inputs) for _ in range(0 if total else kernel.outputs)]
+def run(
+    kernel: Kernel,
+    arguments: tuple[Any, ...],
+    outputs: list[NDArray[Any]] | None = None,
+    threads: int | None = None,
+) -> Any:
+    if outputs is None:
+        shape, arrays = full_shape(arguments), arrays_of(arguments)
+        shape = shape if kernel.per_outcome else shape[:-1]
+        outputs = [_output(shape, arrays) for _ in range(kernel.outputs(arguments))]
+    written = outputs if kernel.per_outcome else [output[..., None] for output in outputs]
+    _sweep(*_plan(kernel, arguments, (), written), threads or thread_count())
+    return from_tuple([output[()] for output in outputs])
 
-    arrays = [*inputs, *outputs]
+
+def total(kernel: Kernel, arguments: tuple[Any, ...], weights: tuple[Any, ...]) -> np.float64:
+    totals = _sweep(*_plan(kernel, arguments, weights, []), thread_count())
+    with np.errstate(all="ignore"):
+        return np.float64(totals.sum())
+
+
+def _plan(
+    kernel: Kernel,
+    arguments: tuple[Any, ...],
+    weights: tuple[Any, ...],
+    outputs: list[NDArray[Any]],
+) -> tuple[Plan, list[NDArray[Any]], list[Axis]]:
+    """What to compile, every array with an axis of outcomes, and the axes in the order walked."""
+    given = (arguments, weights)
+    inputs = [
+        leaf if role == "rows" else np.asarray(leaf)[..., None] for leaf, role in leaves(given)
+    ]
+    arrays, shape = [*inputs, *outputs], full_shape(given)
     strides = [_broadcast_strides(array, len(shape)) for array in arrays]
     *batch, columns = zip(shape, map(list, zip(*strides, strict=True)), strict=True)
     batch = _merge(batch, len(arrays))
@@ -47,31 +72,21 @@ def run(kernel: Kernel, arguments: tuple[Any, ...], *, total: bool = False) -> A
     # Innermost goes the axis whose rows lie closest, unless it is too short to fill the lanes.
     batch.sort(key=lambda axis: (-min(axis[0], LONG_ROW), abs(axis[1][largest])))
 
-    lane_strides = (columns if along else batch[0])[1]
     operands = (
         Operand(dtype_name(array), _access(stride, array.itemsize))
-        for array, stride in zip(arrays, lane_strides, strict=True)
+        for array, stride in zip(arrays, (columns if along else batch[0])[1], strict=True)
     )
-    planned = tuple(
-        each if array_of(each) is None else with_array(each, next(operands)) for each in arguments
-    )
-    plan = Plan(kernel, planned, tuple(operands), bits, along, short=shape[-1] < LONG_ROW)
-    totals = _sweep(plan, arrays, [columns, *batch])
-    if total:
-        return from_tuple([np.float64(fsum(column)) for column in totals.T])
-    return from_tuple(outputs if kernel.per_outcome else [out[..., 0][()] for out in outputs])
+    arguments, weights = converted(given, lambda leaf, role: next(operands))
+    bits = working_bits(arrays_of(given))
+    plan = Plan(kernel, arguments, weights, tuple(operands), bits, along, shape[-1] < LONG_ROW)
+    return plan, arrays, [columns, *batch]
 
 
-def _with_outcome_axis(argument: Any) -> NDArray[Any]:
-    array = np.asarray(array_of(argument))
-    return array if isinstance(argument, Rows) else array[..., None]
-
-
-def _output(shape: tuple[int, ...], bits: int, inputs: list[NDArray[Any]]) -> NDArray[Any]:
+def _output(shape: tuple[int, ...], inputs: list[NDArray[Any]]) -> NDArray[Any]:
     """An array laid out like an input of its shape, so that both are walked in order."""
     like = next((array for array in inputs if array.shape == shape), None)
-    dtype = np.float64 if bits == 64 else np.float32
-    return np.empty(shape, dtype) if like is None else np.empty_like(like, dtype)
+    dtype = np.float64 if working_bits(inputs) == 64 else np.float32
+    return np.empty(shape, dtype) if like is None else np.empty_like(like, dtype, subok=False)
 
 
 def _broadcast_strides(array: NDArray[Any], dimensions: int) -> list[int]:
@@ -105,18 +120,19 @@ def _access(stride: int, itemsize: int) -> Access:
     return "dense" if stride == itemsize else "scattered" if stride else "repeated"
 
 
-def _sweep(plan: Plan, arrays: list[NDArray[Any]], axes: list[Axis]) -> NDArray[np.float64]:
-    """Run the plan on every row, and return each task's totals."""
+def _sweep(
+    plan: Plan, arrays: list[NDArray[Any]], axes: list[Axis], threads: int
+) -> NDArray[np.float64]:
+    """Run the plan on every row, and return each task's total."""
     addresses = [array.__array_interface__["data"][0] for array in arrays]
     table = np.array(list(zip(addresses, *(strides for _, strides in axes), strict=True)), np.int64)
     shape = np.array([length for length, _ in axes], np.int64)
     rows = prod(length for length, _ in axes[1:])
-    threads = thread_count()
     tasks = max(1, min(rows * axes[0][0] // _TASK_ELEMENTS, threads * _TASKS_PER_THREAD, rows))
     # Tasks start on whole vectors, so that the rows in each are the same however many there are.
     grain = 1 if plan.along else 32
     size = -(-rows // (tasks * grain)) * grain
-    totals = np.zeros((tasks, plan.kernel.outputs))
+    totals = np.zeros((tasks, 1))
     function = compiled(plan)
 
     def work(task: int) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from math import inf, nan
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -18,7 +18,7 @@ from crossent.kernels.cpu.lanes import I64, Lanes
 from crossent.kernels.cpu.memory import Cursor, lane_numbers
 from crossent.kernels.operations import Labels, Term, Value, as_tuple, from_tuple
 
-Mask = ir.Value | None
+Mask: TypeAlias = ir.Value | None
 """Which lanes are in use, where not all are."""
 
 Body = Callable[[ir.Value, Mask], Any]
@@ -39,10 +39,16 @@ class Row(NamedTuple):
 
 
 class Each(NamedTuple):
-    """A result for every outcome, which is computed as it is stored."""
+    """A row that is computed from others as it is read."""
 
     term: Term
-    rows: tuple[Row, ...]
+    rows: tuple[Any, ...]
+
+
+class Marks(NamedTuple):
+    """A row that is true at the label."""
+
+    label: ir.Value
 
 
 class Loops(Lanes):
@@ -75,8 +81,11 @@ class Loops(Lanes):
     def each(self, term: Term, *rows: Row) -> Each:
         return Each(term, rows)
 
+    def marks(self, row: Row, label: Labels) -> Marks:
+        return Marks(self._from_first_lane(label))
+
     def store_each(self, each: Each, out: Row) -> None:
-        element = self._on_elements(each.term, each.rows)
+        element = self._on_elements(each.term, each.rows, repeatable=False)
 
         def body(column: ir.Value, mask: Mask) -> None:
             place = out.cursor.moved(column, out.column_stride)
@@ -84,15 +93,20 @@ class Loops(Lanes):
 
         self.sweep(self.columns, self.along, body)
 
-    def pick(self, row: Row, label: Labels) -> Value:
+    def pick(self, row: Row | Each, label: Labels) -> Value:
+        if isinstance(row, Each):
+            return self._repeatably(row.term, [self.pick(each, label) for each in row.rows])
         builder = self.builder
         known = builder.icmp_unsigned("<", label.values, self.spread(self.columns))
         if self.row_mask is not None:
             known = builder.and_(known, self.row_mask)
-        # Along a row, the lanes must not step away from the label's column.
-        columns = builder.sub(label.values, lane_numbers(self)) if self.along else label.values
-        picked = row.cursor.gather(builder.mul(columns, self.spread(row.column_stride)), known)
+        offsets = builder.mul(self._from_first_lane(label), self.spread(row.column_stride))
+        picked = row.cursor.gather(offsets, known)
         return self._within(known, picked, nan)
+
+    def _from_first_lane(self, label: Labels) -> ir.Value:
+        """For each lane, the column of the first lane when this one is at the label."""
+        return self.builder.sub(label.values, lane_numbers(self)) if self.along else label.values
 
     def stage(self, row: Row) -> Row:
         """Collect short, scattered rows once, into a buffer that each pass can load whole."""
@@ -101,7 +115,7 @@ class Loops(Lanes):
         start = builder.ptrtoint(buffer, I64)
         cursor = Cursor(self, f"float{self.bits}", "dense", start, I64(size))
         staged = Row(cursor, I64(size * self.count), I64(size))
-        self.store_each(self.each(lambda x: x, row), staged)
+        self.store_each(Each(lambda x: x, (row,)), staged)
         return staged
 
     def length(self, row: Row) -> Value:
@@ -154,17 +168,38 @@ class Loops(Lanes):
         totals = [total.get() + recent.get() for total, recent in sums]
         return [self.across(lambda a, b: a + b, each) for each in totals] if by_lanes else totals
 
-    def _on_elements(self, term: Term, rows: Sequence[Row], prefetch: bool = True) -> Body:
+    def _on_elements(
+        self, term: Term, rows: Sequence[Any], prefetch: bool = True, repeatable: bool = True
+    ) -> Body:
         def element(column: ir.Value, mask: Mask) -> Any:
-            places = [row.cursor.moved(column, row.column_stride) for row in rows]
-            for row, place in zip(rows, places, strict=True):
-                # While this row is worked on in the cache, the next arrives from memory.
-                if prefetch and self.along and mask is None and place.access == "dense":
-                    ahead = self.intrinsic("smin.i64", I64, row.row_stride, I64(_FURTHEST_PREFETCH))
-                    place.moved(I64(1), ahead).prefetch()
-            return term(*(place.load(mask if self.along else self.row_mask) for place in places))
+            def read(row: Row | Each | Marks) -> Value:
+                if isinstance(row, Marks):
+                    return self.traced(
+                        self.builder.icmp_signed("==", row.label, self.spread(column))
+                    )
+                if isinstance(row, Each):
+                    values = [read(each) for each in row.rows]
+                    return self._repeatably(row.term, values) if repeatable else row.term(*values)
+                return self._load(row, column, mask, prefetch)
+
+            return term(*map(read, rows))
 
         return element
+
+    def _load(self, row: Row, column: ir.Value, mask: Mask, prefetch: bool) -> Value:
+        place = row.cursor.moved(column, row.column_stride)
+        # While this row is worked on in the cache, the next arrives from memory.
+        if prefetch and self.along and mask is None and place.access == "dense":
+            ahead = self.intrinsic("smin.i64", I64, row.row_stride, I64(_FURTHEST_PREFETCH))
+            place.moved(I64(1), ahead).prefetch()
+        return place.load(mask if self.along else self.row_mask)
+
+    def _repeatably(self, term: Term, values: list[Value]) -> Value:
+        """Compute without fused operations, so that each pass over a row sees the same bits."""
+        flags, self.flags = self.flags, []
+        value = term(*values)
+        self.flags = flags
+        return value
 
     def _within(self, mask: Mask, value: Value, otherwise: float) -> Value:
         return value if mask is None else self.where(self.traced(mask), value, otherwise)

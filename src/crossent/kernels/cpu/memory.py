@@ -130,8 +130,7 @@ class Cursor:
             convert = builder.sitofp if self.dtype.startswith("int") else builder.uitofp
             return lanes.traced(convert(raw, lanes.floats))
         if self.dtype == "bfloat16":
-            words = lanes.vector(I32)
-            upper = builder.shl(builder.zext(raw, words), lanes.filled(words, 16))
+            upper = lanes.integer("shl", builder.zext(raw, lanes.vector(I32)), 16)
             raw = builder.bitcast(upper, lanes.vector(ir.FloatType()))
         elif self.dtype == "float16":
             raw = builder.bitcast(raw, lanes.vector(ir.HalfType()))
@@ -139,7 +138,25 @@ class Cursor:
         return lanes.traced(resize(raw, lanes.floats))
 
     def _from_float(self, value: Value) -> ir.Value:
-        return self.lanes.code(value)
+        lanes, builder, raw = self.lanes, self.lanes.builder, self.lanes.code(value)
+        if self.dtype == "float64":
+            return builder.fpext(raw, lanes.vector(ir.DoubleType()))
+        if self.dtype == "float32":
+            return builder.fptrunc(raw, lanes.vector(ir.FloatType()))
+        raw, halves = (
+            builder.fptrunc(raw, lanes.vector(ir.FloatType())),
+            lanes.vector(self._element),
+        )
+        if self.dtype == "float16":
+            return builder.bitcast(builder.fptrunc(raw, lanes.vector(ir.HalfType())), halves)
+        # A bfloat16 is the upper half of a float32, rounded to the nearest, or at a tie to even.
+        words = builder.bitcast(raw, lanes.vector(I32))
+        odd = lanes.integer("and_", lanes.integer("lshr", words, 16), 1)
+        upper = lanes.integer("lshr", builder.add(words, lanes.integer("add", odd, 0x7FFF)), 16)
+        is_nan = builder.fcmp_unordered("uno", raw, raw)
+        return builder.trunc(
+            builder.select(is_nan, lanes.filled(words.type, 0x7FC0), upper), halves
+        )
 
 
 def lane_numbers(lanes: Lanes) -> ir.Constant:

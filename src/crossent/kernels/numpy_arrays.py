@@ -1,0 +1,40 @@
+"""Which back end takes NumPy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from crossent.kernels import reference
+from crossent.kernels.arguments import arrays_of, full_shape
+
+# Below this many elements NumPy takes a fraction of a millisecond, and loading Numba half a second.
+_COMPILE_FROM: ContextVar[float] = ContextVar("compile_from", default=12_000)
+
+
+@contextmanager
+def compile_from(elements: float) -> Iterator[None]:
+    """Within the block, compiled kernels take only input of at least so many elements."""
+    token = _COMPILE_FROM.set(elements)
+    try:
+        yield
+    finally:
+        _COMPILE_FROM.reset(token)
+
+
+def holds(arrays: list[Any]) -> bool:
+    return all(isinstance(array, np.ndarray | np.generic) for array in arrays)
+
+
+def back_end(arguments: tuple[Any, ...]) -> Any:
+    if prod(full_shape(arguments)) >= _COMPILE_FROM.get():
+        from crossent.kernels import cpu
+
+        if cpu.supports(arrays_of(arguments)):
+            return cpu
+    return reference

@@ -1,0 +1,66 @@
+"""A kernel call as a string and a list of tensors, which is what a PyTorch operator can take."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from crossent.distributions import Deferred, Rows
+from crossent.kernels.arguments import arrays_of, converted
+from crossent.kernels.kernel import Kernel
+from crossent.kernels.operations import Labels
+from crossent.kernels.tensors.launch import working_dtype
+
+_TENSOR = "#"
+
+
+def pack(kernel: Kernel, arguments: tuple[Any, ...]) -> tuple[str, list[Tensor]]:
+    tensors: list[Tensor] = []
+    dtype, device = working_dtype(arguments), arrays_of(arguments)[0].device
+
+    def describe(item: Any) -> str:
+        if isinstance(item, float):
+            # As a tensor, a number may change without a new graph from `torch.compile`.
+            item = torch.ones((), dtype=dtype, device=device) * item
+        if isinstance(item, Tensor):
+            tensors.append(item)
+            return f"'{_TENSOR}'"
+        if isinstance(item, tuple | Deferred):
+            parts = item.parts() if isinstance(item, Deferred) else item
+            return f"('{type(item).__name__}', {', '.join([describe(part) for part in parts])})"
+        return repr(operator.index(item) if type(item) is int else item)
+
+    return f"('{kernel.name}', {describe(converted(arguments, lambda leaf, _: leaf))})", tensors
+
+
+def unpack(call: str, tensors: Sequence[Tensor]) -> tuple[Kernel, tuple[Any, ...]]:
+    name, arguments = _parse(call)
+    return Kernel.by_name[name], _rebuild(arguments, iter(tensors))
+
+
+_parse = lru_cache(maxsize=256)(ast.literal_eval)
+
+
+def _rebuild(item: Any, tensors: Iterator[Tensor]) -> Any:
+    if not isinstance(item, tuple):
+        return next(tensors) if item == _TENSOR else item
+    parts = [_rebuild(part, tensors) for part in item[1:]]
+    for kind in (Rows, Labels, *Deferred.__subclasses__()):
+        if kind.__name__ == item[0]:
+            return getattr(kind, "from_parts", kind)(*parts)
+    return tuple(parts)
+
+
+def is_transformed() -> bool:
+    """Whether `torch.func` or forward-mode differentiation is at work, which operators escape."""
+    if torch.compiler.is_compiling():
+        return bool(torch._C._are_functorch_transforms_active())
+    return (
+        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+    )

@@ -1,0 +1,118 @@
+"""The output layer of a model, as logits that are never stored whole."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from math import inf
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from crossent.distributions import Deferred
+from crossent.errors import CrossentError, ShapeError
+from crossent.torch import products, tiled
+from crossent.torch.tiles import Tile
+
+TILE_BYTES = 2**27
+
+
+@dataclass(frozen=True, eq=False)
+class Head(Deferred):
+    """The logits softcap·tanh(scale·(hidden @ weight.T + bias)/softcap), a tile of rows at a time.
+
+    `hidden` is (..., features), `weight` is (outcomes, features) and `bias` is (outcomes,). A tile
+    of logits takes at most `tile_bytes`. Any measure with one value for each row accepts a head,
+    and its result and gradients are exact.
+
+    >>> import crossent
+    >>> crossent.entropy(Head(torch.randn(3, 8), torch.zeros(1024, 8)), base=2)
+    tensor([10., 10., 10.])
+    """
+
+    hidden: Tensor
+    weight: Tensor
+    bias: Tensor | None = None
+    _: KW_ONLY
+    scale: float = 1.0
+    softcap: float | None = None
+    tile_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        hidden, weight, bias = self.hidden, self.weight, self.bias
+        if not all(
+            isinstance(each, Tensor) for each in (hidden, weight, weight if bias is None else bias)
+        ):
+            raise CrossentError(
+                "a Head takes tensors, such as Head(hidden, layer.weight, layer.bias)"
+            )
+        if weight.ndim != 2 or hidden.shape[-1:] != weight.shape[1:] or not len(weight):
+            raise ShapeError(
+                f"hidden has shape {tuple(hidden.shape)} and weight has {tuple(weight.shape)}, but "
+                "they must be (..., features) and (outcomes, features)"
+            )
+        if bias is not None and bias.shape != weight.shape[:1]:
+            raise ShapeError(f"bias has shape {tuple(bias.shape)}, not ({len(weight)},)")
+        check_positive(scale=self.scale, softcap=self.softcap, tile_bytes=self.tile_bytes)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.hidden.shape[:-1], self.weight.shape[0])
+
+    def parts(self) -> tuple[Any, ...]:
+        return self.hidden, self.weight, self.bias, self.tile_bytes
+
+    @classmethod
+    def from_parts(cls, *parts: Any) -> Head:
+        return cls(*parts[:3], tile_bytes=parts[3])
+
+    def whole(self) -> Tensor:
+        return torch.nn.functional.linear(self.hidden, self.weight, self.bias)
+
+    def back_end(self) -> Any:
+        return tiled
+
+    def prepared(self, batch: tuple[int, ...]) -> Head:
+        """This head with these batch axes, in the type that autocast would multiply it in."""
+        hidden, weight, bias, tile_bytes = self.parts()
+        dtype = autocast_dtype(hidden.device)
+        if dtype is not None and weight.dtype != torch.float64:
+            hidden, weight = hidden.to(dtype), weight.to(dtype)
+        if hidden.dtype != weight.dtype or not weight.is_floating_point():
+            raise CrossentError(
+                f"hidden is {hidden.dtype} and weight is {weight.dtype}. "
+                "Give them one floating-point type, or use autocast."
+            )
+        return Head(hidden.expand(*batch, -1), weight, bias, tile_bytes=tile_bytes)
+
+    def tile_dtype(self) -> torch.dtype:
+        return products.tile_dtype(self.weight)
+
+    def tile_rows(self) -> int:
+        row = len(self.weight) * self.tile_dtype().itemsize
+        return max(1, int(self.tile_bytes or TILE_BYTES) // row)
+
+    def fill(self, logits: Tensor, tile: Tile) -> None:
+        products.fill_logits(logits, tile.take(self.hidden), self.weight, self.bias)
+
+    def add_gradients(self, totals: dict[int, Tensor], slopes: Tensor, tile: Tile) -> None:
+        hidden, weight, bias = (totals.get(id(part)) for part in self.parts()[:3])
+        if hidden is not None:
+            tile.put(hidden, products.hidden_gradient(slopes, self.weight))
+        if weight is not None:
+            products.add_weight_gradient(weight, slopes, tile.take(self.hidden))
+        if bias is not None:
+            bias += slopes.sum(0)
+
+
+def autocast_dtype(device: torch.device) -> torch.dtype | None:
+    """The type that products are cast to on this device, if autocast is on."""
+    on = device.type != "meta" and torch.is_autocast_enabled(device.type)
+    return torch.get_autocast_dtype(device.type) if on else None
+
+
+def check_positive(**numbers: Any) -> None:
+    """Raise unless each is None or a positive, finite number."""
+    for name, number in numbers.items():
+        if number is not None and not (isinstance(number, int | float) and 0 < number < inf):
+            raise CrossentError(f"{name} must be a positive number, not {number!r}")

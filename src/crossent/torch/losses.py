@@ -1,0 +1,208 @@
+"""Cross-entropy with PyTorch's own signatures, and a few more options."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from crossent.distributions import Deferred, Rows
+from crossent.errors import CrossentError, ShapeError
+from crossent.kernels.tensors.calls import is_transformed
+from crossent.torch.batch import Batch, logit_rows
+from crossent.torch.head import Head, autocast_dtype
+
+# Up to this many logits, PyTorch's own loss has finished before a kernel of ours has started.
+_SMALL = 2**18
+
+
+def cross_entropy(
+    input: Tensor | Head,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+    *,
+    z_loss: float = 0.0,
+    softcap: float | None = None,
+    token_weight: Tensor | None = None,
+    token_count: Tensor | float | None = None,
+) -> Tensor:
+    """`torch.nn.functional.cross_entropy`, with the classes on axis 1 of `input`, or in a `Head`.
+
+    `z_loss` adds that times the square of each token's log-sum-exp. `softcap` first takes the
+    logits to softcap·tanh(logits/softcap). `token_weight` multiplies each token's loss.
+    `token_count` is what the mean divides by: the tokens of all the batches of a step, say.
+
+    >>> logits = torch.tensor([[0.0, 0.0], [9.0, 0.0]])
+    >>> cross_entropy(logits, torch.tensor([1, -100]))
+    tensor(0.6931)
+    """
+    if size_average is not None or reduce is not None:
+        reduction = torch.nn._reduction.legacy_get_string(size_average, reduce)
+    if not 0 <= label_smoothing <= 1:
+        raise CrossentError(f"label_smoothing must lie between 0 and 1, not {label_smoothing!r}")
+    if not z_loss and softcap is None and token_weight is None and token_count is None:
+        loss = _small_loss(input, target, weight, ignore_index, reduction, label_smoothing)
+        if loss is not None:
+            return loss
+
+    logits = logit_rows(_classes_last(input), "input", softcap)
+    classes = logits.values.shape[-1]
+    if weight is not None and tuple(weight.shape) != (classes,):
+        raise ShapeError(f"weight has shape {tuple(weight.shape)}, but there are {classes} classes")
+    class_weights = None if weight is None else Rows(weight)
+    smoothing = (1.0 - label_smoothing, label_smoothing / classes)
+    factors: dict[str, Any] = {"z_loss": z_loss} if z_loss else {}
+    shares = None
+    if isinstance(target, Tensor) and target.is_floating_point() and target.shape == input.shape:
+        if ignore_index >= 0:
+            raise CrossentError("ignore_index applies to class indices, not to soft targets")
+        batch = Batch(logits)
+        soft = target if isinstance(input, Deferred) else _classes_last(target)
+        batch.soft, factors["soft"] = (Rows(soft), *smoothing, class_weights), 1.0
+    else:
+        batch = Batch(logits, target, ignore_index)
+        if weight is not None and batch.labels is not None:
+            shares = weight.gather(0, batch.labels.clamp(0, classes - 1).flatten()).view(
+                batch.shape
+            )
+        factors["nll"] = (
+            smoothing[0] if shares is None else smoothing[0] * shares.to(batch.ones().dtype)
+        )
+        if label_smoothing:
+            batch.soft, factors["soft"] = (None, *smoothing, class_weights), 1.0
+    return _as_input(batch.loss(factors, reduction, token_weight, token_count, shares), input)
+
+
+def _classes_last(input: Any) -> Any:
+    return input.movedim(1, -1) if isinstance(input, Tensor) and input.ndim > 2 else input
+
+
+def _as_input(loss: Tensor, input: Tensor | Head) -> Tensor:
+    """Like PyTorch's, the loss has the type of the logits, or under autocast at least float32."""
+    return loss.to(input.dtype) if autocast_dtype(loss.device) is None else loss
+
+
+def _small_loss(
+    input: Any, target: Tensor, weight: Any, ignore_index: int, reduction: str, smoothing: float
+) -> Tensor | None:
+    """PyTorch's loss for a small batch on the CPU, unless it fails or is NaN: ours may not be."""
+    if type(input) is not Tensor or torch.compiler.is_compiling() or is_transformed():
+        return None
+    if not input.is_cpu or input.numel() > _SMALL:
+        return None
+    half = input.itemsize == 2 and input.is_floating_point()
+    if half:
+        weight = None if weight is None else weight.float()
+    try:
+        loss = functional.cross_entropy(
+            input.float() if half else input,
+            target,
+            weight,
+            None,
+            ignore_index,
+            None,
+            reduction,
+            smoothing,
+        )
+    except (IndexError, RuntimeError, TypeError, ValueError):
+        return None
+    value = (loss.sum() if loss.ndim else loss).item()
+    if value != value:
+        return None
+    return _as_input(loss, input) if half else loss
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: Any = None,
+    z_loss: float = 0.0,
+    softcap: float | None = None,
+    token_weight: Tensor | None = None,
+    token_count: Tensor | float | None = None,
+) -> Tensor:
+    """The `cross_entropy` of `linear(input, linear_weight, linear_bias)`, without those logits.
+
+    `input` may have any number of batch axes. PyTorch's chunking `options` have no effect.
+
+    >>> linear_cross_entropy(torch.randn(2, 5, 8), torch.zeros(1024, 8), torch.ones(2, 5).long())
+    tensor(6.9315)
+    """
+    logits: Tensor | Head
+    if linear_weight.ndim > 2:
+        # A weight of shape (classes, d1, …, features) makes a separate head for each position.
+        bias = None if linear_bias is None else linear_bias.flatten()
+        flat = Head(input, linear_weight.flatten(0, -2), bias).whole()
+        logits = flat.unflatten(-1, linear_weight.shape[:-1])
+    else:
+        logits = Head(input, linear_weight, linear_bias)
+    return cross_entropy(
+        logits,
+        target,
+        weight,
+        ignore_index=-100 if ignore_index is None else ignore_index,
+        reduction=reduction,
+        label_smoothing=label_smoothing,
+        z_loss=z_loss,
+        softcap=softcap,
+        token_weight=token_weight,
+        token_count=token_count,
+    )
+
+
+class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
+    """`torch.nn.CrossEntropyLoss`, with the further options of `cross_entropy`.
+
+    >>> CrossEntropyLoss(label_smoothing=0.1)(torch.zeros(3, 2), torch.tensor([0, 1, 1]))
+    tensor(0.6931)
+    """
+
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        size_average: bool | None = None,
+        ignore_index: int = -100,
+        reduce: bool | None = None,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+        *,
+        z_loss: float = 0.0,
+        softcap: float | None = None,
+    ) -> None:
+        super().__init__(weight, size_average, ignore_index, reduce, reduction, label_smoothing)
+        self.z_loss, self.softcap = z_loss, softcap
+
+    def forward(
+        self,
+        input: Tensor | Head,
+        target: Tensor,
+        *,
+        token_weight: Tensor | None = None,
+        token_count: Tensor | float | None = None,
+    ) -> Tensor:
+        return cross_entropy(
+            input,
+            target,
+            self.weight,
+            ignore_index=self.ignore_index,
+            reduction=self.reduction,
+            label_smoothing=self.label_smoothing,
+            z_loss=self.z_loss,
+            softcap=self.softcap,
+            token_weight=token_weight,
+            token_count=token_count,
+        )

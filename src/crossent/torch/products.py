@@ -1,0 +1,59 @@
+"""The three matrix products of an output layer, each by the platform's best route."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+# A block of so many outcomes keeps each product's result in the cache until it has been used.
+_BLOCK = 2048
+# oneDNN adds a block's terms one after another, and longer runs round more than MKL does.
+_SUMMED_BLOCK = 256
+# Below this many multiplications, oneDNN takes longer to set up than it saves.
+_ONEDNN_FROM = 2**24
+
+
+def tile_dtype(weight: Tensor) -> torch.dtype:
+    """CPUs multiply float16 slowly, and float32 also keeps small gradients from underflowing."""
+    return torch.float32 if weight.dtype == torch.float16 else weight.dtype
+
+
+def fill_logits(logits: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    hidden = hidden.to(logits.dtype)
+    for block in _blocks(weight):
+        logits[:, block] = _linear(hidden, weight[block], None if bias is None else bias[block])
+
+
+def hidden_gradient(slopes: Tensor, weight: Tensor) -> Tensor:
+    if slopes.dtype == torch.bfloat16:
+        # In one product, the sum over the outcomes is rounded once.
+        return slopes @ weight
+    total = slopes.new_zeros(len(slopes), weight.shape[1])
+    for block in _blocks(weight, _SUMMED_BLOCK):
+        total += _linear(slopes[:, block], weight[block].T)
+    return total
+
+
+def add_weight_gradient(total: Tensor, slopes: Tensor, hidden: Tensor) -> None:
+    hidden = hidden.to(slopes.dtype)
+    for block in _blocks(total):
+        total[block] += _linear(slopes[:, block].T, hidden.T)
+
+
+def _blocks(weight: Tensor, size: int = _BLOCK) -> Iterator[slice]:
+    return (slice(start, start + size) for start in range(0, len(weight), size))
+
+
+def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """inputs @ weight.T + bias, in the type of the inputs.
+
+    PyTorch sends float32 to MKL, which on AMD processors runs at half the speed of oneDNN.
+    """
+    weight, bias = weight.to(inputs.dtype), None if bias is None else bias.to(inputs.dtype)
+    onednn = torch.backends.mkldnn
+    large = len(inputs) * weight.numel() >= _ONEDNN_FROM
+    if inputs.dtype == torch.float32 and large and onednn.is_available() and onednn.enabled:
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")  # type: ignore[no-any-return]
+    return torch.nn.functional.linear(inputs, weight, bias)

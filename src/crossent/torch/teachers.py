@@ -1,0 +1,109 @@
+"""The teacher of a distillation: logits, a head, or its likeliest outcomes as they were stored."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import nan
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from crossent.distributions import Deferred, Rows, dtype_name, is_readable, sum_tolerance
+from crossent.errors import DistributionError, LabelError, ShapeError
+from crossent.kernels.training import Teacher
+from crossent.torch import tiled
+from crossent.torch.batch import Batch, logit_rows
+from crossent.torch.head import TILE_BYTES, check_positive
+from crossent.torch.tiles import Tile
+
+
+class TopK(NamedTuple):
+    """A teacher's k likeliest outcomes for each token, in two tensors of shape (..., k).
+
+    Whatever probability they leave is taken as one more outcome, for teacher and student alike.
+    The result of `logits.log_softmax(-1).topk(k)` fits as it is: `TopK(*result)`.
+    """
+
+    log_probabilities: Tensor
+    indices: Tensor
+
+
+def read_teacher(teacher: Any, batch: Batch, temperature: float) -> Teacher:
+    check_positive(temperature=temperature)
+    remainder = None
+    if isinstance(teacher, TopK):
+        rows, remainder = _listed(teacher, batch)
+    else:
+        rows = logit_rows(teacher, "teacher")
+    theirs, ours = tuple(rows.values.shape), tuple(batch.logits.values.shape)
+    if theirs != ours:
+        raise ShapeError(f"the teacher's logits have shape {theirs}, but the student's have {ours}")
+    return rows, 1 / temperature, remainder
+
+
+def _listed(teacher: TopK, batch: Batch) -> tuple[Rows, Tensor]:
+    """The teacher as rows with NaN for what it does not list, and the log of the mass of that."""
+    stored, indices = teacher
+    if (
+        stored.shape != indices.shape
+        or indices.shape[:-1] != batch.shape
+        or indices.is_floating_point()
+    ):
+        raise ShapeError(
+            "TopK takes log-probabilities and then integer indices, both of shape "
+            f"{batch.shape} + (k,), not {stored.dtype} {tuple(stored.shape)} and "
+            f"{indices.dtype} {tuple(indices.shape)}"
+        )
+    logs = stored.detach().to(torch.promote_types(stored.dtype, torch.float32))
+    mass, known = logs.logsumexp(-1), ((indices >= 0) & (indices < batch.outcomes)).all(-1)
+    if is_readable(indices):
+        repeated = (indices.sort(-1).values.diff() == 0).any(-1)
+        if batch.any(~known | repeated):
+            raise LabelError(
+                f"each row of TopK.indices must hold distinct outcomes below {batch.outcomes}"
+            )
+        precision = dtype_name(stored) if stored.itemsize == 2 else ""
+        # Rounding a logarithm moves its probability by several times the type's epsilon.
+        if batch.any(mass > 8 * sum_tolerance(precision, 0)):
+            raise DistributionError(
+                "the probabilities in TopK sum to more than 1. Take log_softmax before topk."
+            )
+    # Rounding can leave nothing, which would make the outcomes that are not listed impossible.
+    remainder = (-mass.expm1()).clamp(min=torch.finfo(logs.dtype).eps).log()
+    listed = Listed(logs, indices.long().clamp(0, batch.outcomes - 1), batch.outcomes)
+    return Rows(listed, "logits"), torch.where(known, remainder, nan)
+
+
+@dataclass(frozen=True, eq=False)
+class Listed(Deferred):
+    """Log-probabilities at some outcomes, and NaN at the others."""
+
+    logs: Tensor
+    indices: Tensor
+    outcomes: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.logs.shape[:-1], self.outcomes)
+
+    def parts(self) -> tuple[Any, ...]:
+        return self.logs, self.indices, self.outcomes
+
+    def whole(self) -> Tensor:
+        return self.logs.new_full(self.shape, nan).scatter(-1, self.indices, self.logs)
+
+    def back_end(self) -> Any:
+        return tiled
+
+    def prepared(self, batch: tuple[int, ...]) -> Listed:
+        return self
+
+    def tile_dtype(self) -> torch.dtype:
+        return self.logs.dtype
+
+    def tile_rows(self) -> int:
+        return max(1, TILE_BYTES // (self.outcomes * self.logs.itemsize))
+
+    def fill(self, logits: Tensor, tile: Tile) -> None:
+        logits.fill_(nan).scatter_(-1, tile.take(self.indices), tile.take(self.logs))

@@ -1,0 +1,119 @@
+"""`token_stats` and `distillation_loss` against their definitions."""
+
+from math import inf
+
+import pytest
+import torch
+import torch.nn.functional as F
+from training import assert_same, kl, labels, random, with_gradients
+
+from crossent import CrossentError
+from crossent.torch import Head, TopK, distillation_loss, token_stats
+
+CLASSES = 75
+TARGET = labels(CLASSES, 3, 7)
+KEPT = TARGET != -100
+STUDENT, TEACHER = (random(3, 7, 6), random(CLASSES, 6)), (random(3, 7, 9), random(CLASSES, 9))
+
+
+def tiled(hidden, weight):
+    return Head(hidden, weight, tile_bytes=4 * 8 * CLASSES)
+
+
+def directed(direction, teacher, student):
+    return kl(teacher, student) if direction == "forward" else kl(student, teacher)
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse"])
+@pytest.mark.parametrize(
+    ("student", "teacher"), [(F.linear, F.linear), (tiled, tiled), (F.linear, tiled)]
+)
+def test_token_stats(back_end, student, teacher, direction):
+    def ours(h, w, th, tw):
+        return torch.stack(
+            token_stats(student(h, w), TARGET, teacher=teacher(th, tw), direction=direction)
+        )
+
+    def theirs(h, w, th, tw):
+        z = F.linear(h, w)
+        nll = F.cross_entropy(z.mT, TARGET, reduction="none")
+        entropy = torch.distributions.Categorical(logits=z).entropy()
+        return KEPT * torch.stack(
+            [nll, entropy, z.logsumexp(-1), directed(direction, F.linear(th, tw), z)]
+        )
+
+    assert_same(ours, theirs, *STUDENT, *TEACHER)
+
+
+def test_token_stats_without_target_or_teacher_and_with_masked_logits(back_end):
+    z = torch.tensor([[0.0, 0.0, -inf]], dtype=torch.float64)
+    stats = token_stats(z)
+    assert (stats.nll, stats.kl, stats.entropy) == (None, None, stats.logsumexp)
+    _, gradient = with_gradients(lambda z: token_stats(z).entropy, z)
+    assert gradient.abs().max() < 1e-15
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse"])
+@pytest.mark.parametrize("logits", [F.linear, tiled])
+def test_distillation(back_end, logits, direction):
+    def ours(h, w, th, tw):
+        options = {"temperature": 2.5, "direction": direction, "hard_weight": 0.3}
+        return distillation_loss(logits(h, w), teacher=logits(th, tw), target=TARGET, **options)
+
+    def theirs(h, w, th, tw):
+        z, soft = F.linear(h, w), F.linear(th, tw).detach()
+        divergence = directed(direction, soft / 2.5, z / 2.5)[KEPT].mean()
+        return 0.7 * 2.5**2 * divergence + 0.3 * F.cross_entropy(z.mT, TARGET)
+
+    assert_same(ours, theirs, *STUDENT, *TEACHER)
+
+
+@pytest.mark.parametrize("temperature", [1, 2])
+@pytest.mark.parametrize("direction", ["forward", "reverse"])
+@pytest.mark.parametrize("logits", [F.linear, tiled])
+def test_a_stored_teacher_pools_what_it_does_not_list(back_end, logits, direction, temperature):
+    teacher = F.linear(*TEACHER).log_softmax(-1)
+    top = TopK(*teacher.topk(5))
+    options = {"temperature": temperature, "direction": direction, "reduction": "none"}
+
+    def pooled(z):
+        rest = z.scatter(-1, top.indices, -inf).logsumexp(-1, keepdim=True)
+        return torch.cat([z.gather(-1, top.indices), rest], -1) / temperature
+
+    assert_same(
+        lambda h, w: distillation_loss(logits(h, w), teacher=top, **options),
+        lambda h, w: temperature**2 * directed(direction, pooled(teacher), pooled(F.linear(h, w))),
+        *STUDENT,
+    )
+    assert_same(
+        lambda h, w: distillation_loss(
+            logits(h, w), teacher=TopK(*teacher.topk(CLASSES)), **options
+        ),
+        lambda h, w: distillation_loss(logits(h, w), teacher=teacher, **options),
+        *STUDENT,
+    )
+
+
+def test_a_model_is_exactly_itself(back_end):
+    assert distillation_loss(tiled(*STUDENT), teacher=tiled(*STUDENT), temperature=3) == 0
+
+
+Z = F.linear(*STUDENT)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"teacher": Z[..., :-1]}, "teacher's logits have shape"),
+        ({"teacher": Z, "temperature": 0}, "temperature"),
+        ({"teacher": Z, "direction": "back"}, "direction"),
+        ({"teacher": Z, "hard_weight": 0.5}, "pass target="),
+        ({"teacher": TopK(*(Z + 9).topk(3))}, "log_softmax before topk"),
+        ({"teacher": TopK(*Z.topk(3)[::-1])}, "log-probabilities and then integer indices"),
+        ({"teacher": TopK(Z[..., :2] - 50, torch.ones(3, 7, 2).long())}, "distinct outcomes"),
+        ({"teacher": TopK(Z[..., :1] - 50, torch.full((3, 7, 1), CLASSES))}, "below 75"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(CrossentError, match=message):
+        distillation_loss(Z, **options)
