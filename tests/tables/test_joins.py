@@ -24,6 +24,7 @@ def test_rows_are_matched_by_id_and_remember_their_own_numbers():
     ("ids", "message"),
     [
         (["a", "b", "b", "c"], "right repeats ids in .*: 'b'"),
+        (["x", "y", "z"], "right is missing ids that left has: 'a', 'b', 'c'"),
         (["a"], "right is missing ids that left has: 'b', 'c'"),
         (list("abcdefghij"), "left is missing ids that right has: 'd', .* 'h' and more"),
         (["a", " ", "c"], "row 2 of right has no id"),

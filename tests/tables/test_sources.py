@@ -133,12 +133,14 @@ def test_a_glob_is_one_table_whose_faults_name_their_own_file(tmp_path):
         contents(tmp_path / "part-*.csv")
 
 
-def test_json_keeps_late_fractions_late_keys_and_nested_values(tmp_path):
-    lines = [{"y": 1, "q": {'a"': 0.5}}] * 30_000 + [{"y": 0.5, "q": {'a"': 1}, "late": [0.1, 0.9]}]
+def test_json_keeps_late_fractions_and_nested_values(tmp_path):
+    lines = [{"y": 1, "q": {'a"': 0.5}, "list": [0, 1]}] * 30_000 + [
+        {"y": 0.5, "q": {'a"': 1}, "list": [0.1, 0.9]}
+    ]
     table = open_table(saved(tmp_path, "\n".join(map(json.dumps, lines))))
     *_, last = table.batches()
-    assert table.columns == ("y", 'q.a"', "late")
-    assert (last["y"].numbers()[-1], list(last["late"].lists()[-1])) == (0.5, [0.1, 0.9])
+    assert table.columns == ("y", 'q.a"', "list")
+    assert (last["y"].numbers()[-1], list(last["list"].lists()[-1])) == (0.5, [0.1, 0.9])
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])

@@ -85,9 +85,9 @@ def as_chances(truth: Truth, classes: int) -> Floats:
 def pick(matrix: Floats, columns: NDArray[np.intp]) -> Floats:
     """One element of each row. A flat index is three times as fast as a pair of indices."""
     rows = np.arange(len(matrix))
-    if matrix.flags.f_contiguous:
-        return matrix.T.ravel()[columns * len(matrix) + rows]
-    return matrix.ravel()[rows * matrix.shape[1] + columns]
+    by_column = matrix.flags.f_contiguous
+    places = columns * len(matrix) + rows if by_column else rows * matrix.shape[1] + columns
+    return np.asarray(matrix.ravel("F" if by_column else "C").take(places))
 
 
 def _rows(forecast: Forecast) -> Rows:

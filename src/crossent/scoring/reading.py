@@ -19,7 +19,6 @@ Truth = NDArray[Any]
 """The position of each row's class or, for soft labels, a row of chances for each."""
 
 _PLAIN_SUM = sum_tolerance("", 0)
-_FEW_LABELS = 200
 
 
 @dataclass(frozen=True)
@@ -83,8 +82,9 @@ class Reader:
         return Forecast(values, True)
 
     def _labels(self, column: Column) -> Outcomes:
-        classes, labels = self.layout.classes, column.labels()
-        if classes.yes is None or len(labels.texts) <= _FEW_LABELS:
+        classes = self.layout.classes
+        if classes.yes is None or not _is_continuous(column):
+            labels = column.labels()
             codes = np.array([classes.index(name) for name in labels.names]).take(labels.codes)
             if (lowest := codes.min()) > UNKNOWN:
                 scored = None if lowest > MISSING else codes > MISSING
@@ -168,14 +168,19 @@ class Reader:
 
 def chances(column: Column) -> tuple[Floats, NDArray[np.bool_]]:
     """The chance of yes in each cell, NaN where there is none, and the cells that make no sense."""
-    labels = column.labels()
-    if len(labels.texts) > _FEW_LABELS:
+    if _is_continuous(column):
         values, unreadable = column.try_numbers()
         if unreadable is None or not unreadable.any():
             return values, (values < 0) | (values > 1)
+    labels = column.labels()
     values = np.array([chance(name) for name in labels.names], float)
     unknown = np.isnan(values) & ~np.array([is_missing(name) for name in labels.names])
     return values[labels.codes], unknown[labels.codes]
+
+
+def _is_continuous(column: Column) -> bool:
+    """Whether so many cells differ that reading them as numbers beats looking each one up."""
+    return len(column[:1000].labels().texts) > 120
 
 
 def weights_in(column: Column) -> Floats:

@@ -199,6 +199,8 @@ def _tidy(cells: pa.Array) -> pa.Array:
     text = _widen(cells).cast(pa.string())
     if text.null_count:
         text = pc.coalesce(text, from_texts([""])[0])
+    if pa.types.is_integer(cells.type):
+        return text
     text = pc.utf8_trim_whitespace(text)
     if (text_bytes(text)[0] == ord(".")).any():
         text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")

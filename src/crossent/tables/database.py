@@ -3,17 +3,21 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-import duckdb
+from typing import TYPE_CHECKING
 
 from crossent.errors import TableError
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 MEMORY_LIMIT = "400MB"
 
 
 @contextmanager
-def connect() -> Iterator[duckdb.DuckDBPyConnection]:
+def connect() -> Iterator["DuckDBPyConnection"]:
     """A quiet database that spills to a temporary folder and never fetches an extension."""
+    import duckdb
+
     with tempfile.TemporaryDirectory(prefix="crossent-") as folder:
         settings: dict[str, str | bool | int | float | list[str]] = {
             "autoinstall_known_extensions": False,

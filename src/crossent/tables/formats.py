@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from crossent.errors import TableError, import_extra
 from crossent.tables.buffers import from_texts
+from crossent.tables.database import connect
 from crossent.tables.frames import flatten, read_arrow
 from crossent.tables.header import filled, find_header
 from crossent.tables.table import Table, batch_rows, from_arrow, listing
@@ -45,9 +46,7 @@ def _values_per_row(metadata: Any, columns: list[str]) -> int:
 
 
 def read_json(name: str, path: Path, compression: str | None) -> Table:
-    """JSON Lines, or a JSON array of objects. Single values are read as text."""
-    from crossent.tables.database import connect
-
+    """JSON Lines, or a JSON array of objects. Its first 20,480 objects say which keys there are."""
     # DuckDB takes every path for a glob, so its special characters are bracketed.
     literal = "".join(f"[{char}]" if char in "*?[" else char for char in str(path.absolute()))
     common: dict[str, Any] = {
@@ -55,25 +54,19 @@ def read_json(name: str, path: Path, compression: str | None) -> Table:
         "hive_partitioning": False,
     }
     with connect() as database:
-        # Every line is looked at, since a key may first appear in the last.
         found = database.read_json(
-            literal,
-            sample_size=-1,
-            map_inference_threshold=-1,
-            field_appearance_threshold=0.0,
-            **common,
+            literal, map_inference_threshold=-1, field_appearance_threshold=0.0, **common
         )
         columns = dict(zip(found.columns, map(_as_text, found.types), strict=True))
 
-    def stream(rows: int) -> Iterator[pa.RecordBatch]:
-        with connect() as database:
-            yield from database.read_json(literal, columns=columns, **common).to_arrow_reader(rows)
+        first = database.read_json(literal, columns=columns, **common).limit(1).to_arrow_table()
 
-    first = next(stream(1), None)
-    if first is None:
-        raise TableError(f"{name} has no rows")
-    rows = batch_rows(first.nbytes // 8)
-    return read_arrow(name, first.schema, lambda: stream(rows))
+    def stream() -> Iterator[pa.RecordBatch]:
+        with connect() as database:
+            lines = database.read_json(literal, columns=columns, **common)
+            yield from lines.to_arrow_reader(batch_rows(first.nbytes // 4))
+
+    return read_arrow(name, first.schema, stream)
 
 
 def _as_text(kind: Any) -> str:
