@@ -19,8 +19,8 @@ INTERPRETED_STEPS = 200_000  # In all: a fraction of what it takes to load the c
 SLICE_STEPS, LONGEST_SLICE, FEWEST_STEPS_A_SECOND = 1 << 22, 1 << 27, 1e7
 # Sets with more items × questions than these are not interpreted, and not searched at all.
 LARGEST_INTERPRETED, LARGEST_BOARD = 5_000, 1 << 20
-# Clearing the largest memo takes longer than most searches do, so it grows with the work done.
-FIRST_SLOTS, MOST_SLOTS, STEPS_PER_SLOT = 1 << 12, 1 << 22, 16
+# Clearing the largest memo takes longer than most searches do, so it grows as it fills.
+FIRST_SLOTS, FEWEST_LONG_SLOTS, MOST_SLOTS = 1 << 12, 1 << 18, 1 << 22
 
 
 class Solver:
@@ -71,8 +71,7 @@ class Solver:
                 return False
             self.compiled, self.memo = compiled_solve().result(), np.array(self.memo)
         if self.long:
-            wanted = (self.steps + SLICE_STEPS) // STEPS_PER_SLOT
-            self.memo = _enlarged(self.memo, min(1 << wanted.bit_length(), MOST_SLOTS))
+            self.memo = _with_room(self.memo)
         return time.monotonic() < deadline
 
     def _slice(self, deadline: float) -> int:
@@ -110,8 +109,10 @@ class Solver:
         return Plan.grow(self.puzzle, items, choose)
 
 
-def _enlarged(memo: Ints, slots: int) -> Ints:
-    if len(memo) >= slots:
+def _with_room(memo: Ints) -> Ints:
+    crowded = np.count_nonzero(memo[:256, SIZE]) > 256 / 3
+    slots = min(max(len(memo) * (4 if crowded else 1), FEWEST_LONG_SLOTS), MOST_SLOTS)
+    if slots == len(memo):
         return memo
     larger, used = np.zeros((slots, FIELDS), np.int64), memo[memo[:, SIZE] > 0]
     larger[used[:, HIGH] % slots] = used
