@@ -121,7 +121,7 @@ def test_uneven_batches_accumulate_to_one(logits):
     )
 
 
-@pytest.fixture(params=[8, 300], ids=["small", "large"])
+@pytest.fixture(params=[8, 2200], ids=["small", "large"])
 def rows(request):
     return request.param
 

@@ -17,26 +17,40 @@ from crossent.kernels.operations import Labels
 Role: TypeAlias = Literal["rows", "labels", "value"]
 
 
-def converted(argument: Any, convert: Callable[[Any, Role], Any]) -> Any:
+def converted(argument: Any, convert: Callable[[Any, Role], Any], role: Role = "value") -> Any:
     """The argument with `convert` applied to each array and float in it, in order."""
+    if not isinstance(argument, tuple):
+        return argument if _is_option(argument) else convert(argument, role)
     if isinstance(argument, Rows):
         values = convert(argument.values, "rows")
         scale, softcap = converted(argument.scale, convert), converted(argument.softcap, convert)
         return Rows(values, argument.form, argument.precision, scale=scale, softcap=softcap)
-    if isinstance(argument, Labels):
-        return Labels(convert(argument.values, "labels"))
-    if type(argument) is tuple:
-        return tuple([converted(each, convert) for each in argument])
-    if isinstance(argument, float) or hasattr(argument, "shape"):
-        return convert(argument, "value")
-    return argument
+    parts = [converted(each, convert, _role_within(argument)) for each in argument]
+    return tuple(parts) if type(argument) is tuple else type(argument)(*parts)
 
 
-def leaves(arguments: Any) -> list[tuple[Any, Role]]:
-    """Each array and float in the arguments."""
+def leaves(arguments: tuple[Any, ...]) -> list[tuple[Any, Role]]:
+    """Each array and float in the arguments, in the order of `converted`."""
     found: list[tuple[Any, Role]] = []
-    converted(arguments, lambda leaf, role: found.append((leaf, role)))
+    for each in arguments:
+        if isinstance(each, Rows):
+            found.append((each.values, "rows"))
+            found += [
+                (number, "value") for number in (each.scale, each.softcap) if number is not None
+            ]
+        elif isinstance(each, tuple):
+            found += leaves(each)
+        elif not _is_option(each):
+            found.append((each, _role_within(arguments)))
     return found
+
+
+def _is_option(item: Any) -> bool:
+    return item is None or not (isinstance(item, float) or hasattr(item, "shape"))
+
+
+def _role_within(group: tuple[Any, ...]) -> Role:
+    return "labels" if isinstance(group, Labels) else "value"
 
 
 def arrays_of(arguments: Any) -> list[Array]:

@@ -14,7 +14,9 @@ A gradient that has no rule here comes from differentiating the reference.
 
 from __future__ import annotations
 
+from functools import reduce
 from math import nan
+from operator import add, or_
 from typing import Any
 
 from crossent.distributions import Rows
@@ -28,7 +30,9 @@ Slopes = dict[str, tuple[Value, Value]]
 """For each statistic that the loss depends on: its slope, and its value."""
 
 
-def _own_terms(xp: Operations, q: Softmax, slopes: Slopes, label: Labels | None) -> Row:
+def _own_terms(
+    xp: Operations, q: Softmax, slopes: Slopes, label: Labels | None, soft_mass: Value = None
+) -> Row:
     """The terms that need no other distribution."""
     level: Value = 0.0
     if "logsumexp" in slopes:
@@ -36,7 +40,7 @@ def _own_terms(xp: Operations, q: Softmax, slopes: Slopes, label: Labels | None)
     if "z_loss" in slopes:
         level = level + 2 * slopes["z_loss"][0] * q.mass
     if "soft" in slopes:
-        level = level + slopes["soft"][0] * slopes["soft_mass"][1]
+        level = level + slopes["soft"][0] * soft_mass
     level = checked(xp, level, q)
 
     def factor(z: Value) -> Value:
@@ -69,7 +73,8 @@ def _divergence_terms(xp: Operations, q: Softmax, p: Weights | Softmax, slopes: 
         if "reverse_kl" in slopes:
             slope, kl = slopes["reverse_kl"]
             it = compare(x, z)
-            total = total + slope * one * xp.where(q.possible(z), it.q * (it.t - kl), 0.0)
+            counts = q.possible(z) & (slope != 0)
+            total = total + slope * one * xp.where(counts, it.q * (it.t - kl), 0.0)
         return total
 
     return xp.each(term, p.values, q.values)
@@ -77,13 +82,11 @@ def _divergence_terms(xp: Operations, q: Softmax, p: Weights | Softmax, slopes: 
 
 def _through_transform(xp: Operations, logits: Rows, slopes: Slopes, parts: list[Row]) -> Any:
     """Add the parts, and go back through the scale and soft cap. No slope means no gradient."""
-    active = None
-    for slope, _ in slopes.values():
-        if slope is not None:
-            active = slope != 0 if active is None else active | (slope != 0)
+    active = reduce(or_, [slope != 0 for slope, _ in slopes.values()])
 
-    def term(z: Value, first: Value, *others: Value) -> Value:
-        return xp.where(active, sum(others, first) * steepness(xp, logits, z), 0.0)
+    def term(z: Value, *terms: Value) -> Value:
+        total = reduce(add, terms) * steepness(xp, logits, z) if terms else xp.where(z == z, 0.0, z)
+        return xp.where(active, total, 0.0)
 
     return xp.each(term, logits.values, *parts)
 
@@ -134,21 +137,21 @@ def _of_token_statistics(
     parts = []
     if slopes and not of_teacher:
         q = Softmax(xp, logits, known=(saved["top"], saved["rest"]))
-        mass = {"soft_mass": (None, saved.get("soft_mass"))}
-        parts.append(_own_terms(xp, q, slopes | mass, label))
+        parts.append(_own_terms(xp, q, slopes, label, saved.get("soft_mass")))
         if soft is not None and "soft" in slopes:
             targets = training.soft_targets(xp, soft, logits.values)
             parts.append(xp.each(lambda target: -slopes["soft"][0] * target, targets))
     if teacher is not None and compared:
         p, student = (Softmax(xp, rows) for rows in training.tempered(xp, teacher, logits))
-        cooled = {name: (slope * teacher[1], value) for name, (slope, value) in compared.items()}
+        cooled = {
+            name: (slope * teacher.cooling, value) for name, (slope, value) in compared.items()
+        }
         if of_teacher:
-            p, student, logits = student, p, teacher[0]
+            p, student = student, p
             cooled = {training.DIVERGENCES[name]: cooled[name] for name in cooled}
         parts.append(_divergence_terms(xp, student, p, cooled))
-    return _through_transform(
-        xp, logits, slopes | compared, parts or [xp.each(lambda z: 0.0, logits.values)]
-    )
+    of = teacher.logits if of_teacher and teacher is not None else logits
+    return _through_transform(xp, of, slopes | compared, parts)
 
 
 # For each measure and the position of its logits: the terms of its gradient.
@@ -176,7 +179,7 @@ def rule(
 
     if kernel is training.token_statistics:
         _, logits, _, _, teacher = arguments
-        if is_wanted(logits) or (teacher is not None and is_wanted(teacher[0])):
+        if is_wanted(logits) or (teacher is not None and is_wanted(teacher.logits)):
             return _of_token_statistics, (not is_wanted(logits), slopes, values, *arguments)
     elif kernel is statistics.binary_cross_entropy:
         truth, soft, model, log_odds, *clip = arguments

@@ -37,7 +37,8 @@ class Kernel:
         """The sum of each output times its weight, over the rows. A weight may be None."""
         return _back_end(arguments).total(self, arguments, weights)
 
-    def weighted(self, xp: Operations, weights: tuple[Any, ...], values: Any) -> Value:
+    @staticmethod
+    def weighted(xp: Operations, weights: tuple[Any, ...], values: Any) -> Value:
         """One row's part of `total`. A weight of 0 cancels infinity, but not NaN."""
         terms = [
             weight * xp.where((weight == 0) & (value == inf), 0.0, value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import inf
+from typing import NamedTuple
 
 from crossent.distributions import Rows
 from crossent.kernels import statistics
@@ -15,12 +16,22 @@ from crossent.kernels.softmax import Softmax, logits_of
 DIVERGENCES = {"kl": "reverse_kl", "reverse_kl": "kl"}
 """The statistics that need a teacher, and what each is from the teacher's side."""
 
-Soft = tuple[Rows | None, Value, Value, Rows | None]
-"""Soft targets p, factors d and f, and class weights w. Outcome j counts w[j]·(d·p[j] + f)."""
 
-Teacher = tuple[Rows, Value, Value | None]
-"""A teacher's logits, 1/temperature, and the log of its remaining mass if it lists only some
-outcomes. Those that it does not list are NaN."""
+class Soft(NamedTuple):
+    """Soft targets and smoothing: outcome j counts class_weights[j]·(factor·p[j] + offset)."""
+
+    p: Rows | None
+    factor: Value
+    offset: Value
+    class_weights: Rows | None
+
+
+class Teacher(NamedTuple):
+    logits: Rows
+    cooling: Value
+    """1/temperature."""
+    remainder: Value | None
+    """Where the logits are NaN for the outcomes that it does not list: the log of their mass."""
 
 
 @per_row(outputs=None)

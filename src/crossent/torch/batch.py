@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,6 +14,9 @@ from crossent.distributions.reading import deferred_rows
 from crossent.errors import CrossentError, LabelError, ShapeError
 from crossent.kernels import Labels
 from crossent.kernels.arguments import arrays_of
+from crossent.kernels.operations import as_tuple
+from crossent.kernels.tensors.calls import is_transformed
+from crossent.kernels.tensors.operators import weighted
 from crossent.kernels.training import DIVERGENCES, Soft, Teacher, token_statistics
 from crossent.torch import tiled
 from crossent.torch.head import check_positive
@@ -36,27 +40,44 @@ def logit_rows(logits: Any, name: str, softcap: float | None = None) -> Rows:
     return rows if softcap is None else rows._replace(softcap=float(softcap))
 
 
+@dataclass(frozen=True, eq=False)
 class Batch:
     """Logits, with whatever they are judged against."""
 
-    def __init__(
-        self, logits: Rows, target: Tensor | None = None, ignore_index: int = -100
-    ) -> None:
-        self.logits = logits
-        self.shape, self.outcomes = tuple(logits.values.shape[:-1]), logits.values.shape[-1]
-        self.soft: Soft | None = None
-        self.teacher: Teacher | None = None
-        self.kept: Tensor | None = None
-        self.labels: Tensor | None = None
-        if target is not None:
-            self._check(target, "target")
-            if target.is_floating_point():
-                raise LabelError(f"target must hold class indices, not {target.dtype}")
-            self.kept = target.long() != ignore_index
-            self.labels = torch.where(self.kept, target.long(), 0)
-            self._check_range(self.labels, ignore_index)
+    logits: Rows
+    labels: Tensor | None = None
+    kept: Tensor | None = None
+    """Which tokens are not ignored. The labels of the others are 0."""
+    soft: Soft | None = None
+    teacher: Teacher | None = None
 
-    def _check(self, tensor: Any, name: str) -> None:
+    @staticmethod
+    def labelled(logits: Rows, target: Tensor | None, ignore_index: int) -> Batch:
+        batch = Batch(logits)
+        if target is None:
+            return batch
+        batch.check_shape(target, "target")
+        if target.is_floating_point():
+            raise LabelError(f"target must hold class indices, not {target.dtype}")
+        kept = target.long() != ignore_index
+        labels = target.long().where(kept, 0)
+        _check_range(labels, batch.outcomes, ignore_index)
+        return Batch(logits, labels, kept)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.logits.values.shape[:-1])
+
+    @property
+    def outcomes(self) -> int:
+        return self.logits.values.shape[-1]  # type: ignore[no-any-return]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The working precision."""
+        return torch.promote_types(self.logits.values.dtype, torch.float32)
+
+    def check_shape(self, tensor: Any, name: str) -> None:
         if not isinstance(tensor, Tensor):
             raise CrossentError(f"{name} must be a tensor, not {type(tensor).__name__}")
         if tuple(tensor.shape) != self.shape:
@@ -65,38 +86,25 @@ class Batch:
                 f"need one value for each token: shape {self.shape}"
             )
 
-    def _check_range(self, labels: Tensor, ignore_index: int) -> None:
-        """Where the labels cannot be read, the kernels give NaN for one out of range."""
-        if (
-            torch.compiler.is_compiling()
-            and labels.is_cpu
-            and not torch._C._are_functorch_transforms_active()
-        ):
-            known = ((labels >= 0) & (labels < self.outcomes)).all()
-            torch._assert_async(known, "a target is out of bounds for the number of classes")
-        elif is_readable(labels) and (wrong := (labels < 0) | (labels >= self.outcomes)).any():
-            place = wrong.nonzero()[0].tolist()
-            raise LabelError(
-                f"target{place or ''} is {labels[tuple(place)]}, which is out of bounds: the "
-                f"classes are 0 to {self.outcomes - 1}, and ignore_index is {ignore_index}"
-            )
-
     def any(self, condition: Tensor) -> bool:
         """Whether this holds for a token that is not ignored."""
-        return bool((condition if self.kept is None else condition & self.kept).any())
+        return bool(self._kept_only(condition).any())
+
+    def at_labels(self, by_class: Tensor) -> Tensor:
+        """Each token's value, from one for each class."""
+        assert self.labels is not None
+        index = self.labels.clamp(0, self.outcomes - 1).flatten()
+        return by_class.gather(0, index).view(self.shape).to(self.dtype)
 
     def statistics(self, names: Sequence[str]) -> dict[str, Tensor]:
         """Each token's statistics, which are 0 where it is ignored."""
         arguments = self._arguments(names)
-        if self._is_deferred(arguments):
+        if _is_deferred(arguments):
             values = tiled.run(token_statistics, arguments, self.kept)
         else:
             values = token_statistics(*arguments)
-        found = dict(
-            zip(arguments[0], values if isinstance(values, tuple) else [values], strict=True)
-        )
-        kept = self.kept
-        return {name: found[name] if kept is None else found[name].where(kept, 0) for name in names}
+        pairs = zip(names, as_tuple(values), strict=False)
+        return {name: self._kept_only(value) for name, value in pairs}
 
     def loss(
         self,
@@ -112,51 +120,54 @@ class Batch:
         """
         if reduction not in ("none", "sum", "mean"):
             raise CrossentError(f"reduction must be 'none', 'sum' or 'mean', not {reduction!r}")
-        if token_count is not None and reduction != "mean":
-            raise CrossentError(
-                f"token_count is what a mean divides by, but reduction is {reduction!r}"
-            )
-        weight = self.kept if self.kept is not None else self.ones()
-        weight = weight.to(self.ones().dtype)
+        device = self.logits.values.device
+        weight = self._kept_only(torch.ones(self.shape, dtype=self.dtype, device=device))
         if reduction == "mean":
-            count = (
-                (weight if shares is None else weight * shares).sum()
-                if token_count is None
-                else self.ones().new_zeros(()) + token_count
-            )
+            if token_count is None:
+                token_count = (weight if shares is None else weight * shares).sum()
+            count = weight.new_zeros(()) + token_count
             # With no token to count, the loss is 0 and not 0/0.
             weight = weight / count.where(count != 0, 1)
+        elif token_count is not None:
+            raise CrossentError(f"token_count divides a mean, but reduction is {reduction!r}")
         if token_weight is not None:
-            self._check(token_weight, "token_weight")
-            weight = weight * (
-                token_weight if self.kept is None else token_weight.where(self.kept, 0)
-            )
+            self.check_shape(token_weight, "token_weight")
+            weight = weight * self._kept_only(token_weight)
 
+        weights = tuple([weight * factor for factor in factors.values()])
         arguments = self._arguments(list(factors))
-        if reduction != "none" and self._is_deferred(arguments):
-            weights = [weight * factors[name] if name in factors else None for name in arguments[0]]
-            return tiled.total(token_statistics, arguments, tuple(weights), self.kept)
-        weights, values = (
-            [weight * factor for factor in factors.values()],
-            self.statistics(list(factors)),
-        )
-        losses: Tensor = token_statistics.weighted(torch, tuple(weights), tuple(values.values()))  # type: ignore[arg-type]
+        if reduction != "none" and _is_deferred(arguments):
+            unweighted = (None,) * (len(arguments[0]) - len(weights))
+            return tiled.total(token_statistics, arguments, weights + unweighted, self.kept)
+        losses = weighted(weights, list(self.statistics(list(factors)).values()))
         return losses if reduction == "none" else losses.sum()
 
-    def ones(self) -> Tensor:
-        """1 for each token, in the working precision."""
-        values = self.logits.values
-        dtype = torch.promote_types(values.dtype, torch.float32)
-        return torch.ones(self.shape, dtype=dtype, device=values.device)
+    def _kept_only(self, values: Tensor) -> Tensor:
+        return values if self.kept is None else values.where(self.kept, 0)
 
-    def _arguments(self, names: Sequence[str]) -> tuple[Any, ...]:
-        """The kernel's arguments. Its names include those that the gradient will need."""
-        names = list(names)
+    def _arguments(self, wanted: Sequence[str]) -> tuple[Any, ...]:
+        """The kernel's arguments. After the names wanted come those that the gradient needs."""
+        names = list(wanted)
         if any(name not in DIVERGENCES for name in names):
             names += ["top", "rest"] + ["soft_mass"] * ("soft" in names)
         labels = Labels(self.labels) if "nll" in names else None
         return tuple(names), self.logits, labels, self.soft, self.teacher
 
-    @staticmethod
-    def _is_deferred(arguments: tuple[Any, ...]) -> bool:
-        return any(isinstance(array, Deferred) for array in arrays_of(arguments))
+
+def _is_deferred(arguments: tuple[Any, ...]) -> bool:
+    return any(isinstance(array, Deferred) for array in arrays_of(arguments))
+
+
+def _check_range(labels: Tensor, classes: int, ignore_index: int) -> None:
+    """Where the labels cannot be read, the kernels give NaN for one out of range."""
+    if not labels.is_cpu:
+        return
+    wrong = (labels < 0) | (labels >= classes)
+    if torch.compiler.is_compiling() and not is_transformed():
+        torch._assert_async(~wrong.any(), "a target is out of bounds for the number of classes")
+    elif is_readable(labels) and wrong.any():
+        place = wrong.nonzero()[0].tolist()
+        raise LabelError(
+            f"target{place or ''} is {labels[tuple(place)]}, which is out of bounds: the "
+            f"classes are 0 to {classes - 1}, and ignore_index is {ignore_index}"
+        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,11 +12,12 @@ from torch.nn import functional
 from crossent.distributions import Deferred, Rows
 from crossent.errors import CrossentError, ShapeError
 from crossent.kernels.tensors.calls import is_transformed
+from crossent.kernels.training import Soft
 from crossent.torch.batch import Batch, logit_rows
 from crossent.torch.head import Head, autocast_dtype
 
 # Up to this many logits, PyTorch's own loss has finished before a kernel of ours has started.
-_SMALL = 2**18
+_SMALL = 2**21
 
 
 def cross_entropy(
@@ -53,30 +55,27 @@ def cross_entropy(
             return loss
 
     logits = logit_rows(_classes_last(input), "input", softcap)
+    if target is None:
+        raise CrossentError("target must be a tensor, not None")
     classes = logits.values.shape[-1]
     if weight is not None and tuple(weight.shape) != (classes,):
         raise ShapeError(f"weight has shape {tuple(weight.shape)}, but there are {classes} classes")
     class_weights = None if weight is None else Rows(weight)
-    smoothing = (1.0 - label_smoothing, label_smoothing / classes)
+    smoothing = Soft(None, 1.0 - label_smoothing, label_smoothing / classes, class_weights)
     factors: dict[str, Any] = {"z_loss": z_loss} if z_loss else {}
     shares = None
     if isinstance(target, Tensor) and target.is_floating_point() and target.shape == input.shape:
         if ignore_index >= 0:
             raise CrossentError("ignore_index applies to class indices, not to soft targets")
-        batch = Batch(logits)
         soft = target if isinstance(input, Deferred) else _classes_last(target)
-        batch.soft, factors["soft"] = (Rows(soft), *smoothing, class_weights), 1.0
+        batch = Batch(logits, soft=smoothing._replace(p=Rows(soft)))
     else:
-        batch = Batch(logits, target, ignore_index)
-        if weight is not None and batch.labels is not None:
-            shares = weight.gather(0, batch.labels.clamp(0, classes - 1).flatten()).view(
-                batch.shape
-            )
-        factors["nll"] = (
-            smoothing[0] if shares is None else smoothing[0] * shares.to(batch.ones().dtype)
-        )
-        if label_smoothing:
-            batch.soft, factors["soft"] = (None, *smoothing, class_weights), 1.0
+        batch = Batch.labelled(logits, target, ignore_index)
+        batch = replace(batch, soft=smoothing if label_smoothing else None)
+        shares = None if weight is None else batch.at_labels(weight)
+        factors["nll"] = smoothing.factor if shares is None else smoothing.factor * shares
+    if batch.soft is not None:
+        factors["soft"] = 1.0
     return _as_input(batch.loss(factors, reduction, token_weight, token_count, shares), input)
 
 

@@ -104,11 +104,8 @@ class _Hooks:
             )
         if shift_labels is None:
             shift_labels = nn.functional.pad(labels, (0, 1), value=ignore_index)[..., 1:]
-        batch = Batch(
-            logit_rows(head, "logits"),
-            shift_labels.reshape(head.shape[:-1]).to(head.device),
-            ignore_index,
-        )
+        target = shift_labels.reshape(head.shape[:-1]).to(head.device)
+        batch = Batch.labelled(logit_rows(head, "logits"), target, ignore_index)
         return batch.loss({"nll": 1.0}, "mean", None, num_items_in_batch)
 
     def end(self, model: Any, args: Any, output: Any) -> Any:

@@ -39,7 +39,7 @@ def read_teacher(teacher: Any, batch: Batch, temperature: float) -> Teacher:
     theirs, ours = tuple(rows.values.shape), tuple(batch.logits.values.shape)
     if theirs != ours:
         raise ShapeError(f"the teacher's logits have shape {theirs}, but the student's have {ours}")
-    return rows, 1 / temperature, remainder
+    return Teacher(rows, 1 / temperature, remainder)
 
 
 def _listed(teacher: TopK, batch: Batch) -> tuple[Rows, Tensor]:

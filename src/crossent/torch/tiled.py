@@ -26,6 +26,7 @@ from crossent.kernels.tensors.operators import (
     in_places,
     needs_graph,
     uses_kernels,
+    weighted,
 )
 from crossent.torch import tiles
 
@@ -43,7 +44,7 @@ def total(
     kernel: Kernel, arguments: tuple[Any, ...], weights: tuple[Any, ...], kept: Tensor | None = None
 ) -> Tensor:
     if not uses_kernels(arguments):
-        return _weighted(kernel, weights, _from_reference(kernel, arguments, kept))
+        return weighted(weights, _from_reference(kernel, arguments, kept)).sum()
     call, tensors = pack(kernel, _spread(arguments))
     batch, like = (
         full_shape(arguments)[:-1],
@@ -67,10 +68,6 @@ def _call(
     )
     results: list[Tensor] = by_tiles(call, tensors, kept, given, sloped, needs)
     return results
-
-
-def _weighted(kernel: Kernel, weights: Sequence[Any], values: Sequence[Tensor]) -> Tensor:
-    return kernel.weighted(torch, tuple(weights), tuple(values)).sum()  # type: ignore[arg-type, no-any-return]
 
 
 def _spread(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -112,7 +109,7 @@ def by_tiles(
     wanted = list(compress(tensors, needs))
     with torch.autocast(tensors[0].device.type, enabled=False):
         values, gradients = tiles.sweep(kernel, arguments, kept, slopes, wanted)
-    return [*values, *gradients, _weighted(kernel, slopes, values)] if given else values
+    return [*values, *gradients, weighted(slopes, values).sum()] if given else values
 
 
 @by_tiles.register_fake

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -46,12 +47,12 @@ def token_stats(
     >>> stats.nll, stats.entropy
     (tensor([0.6931, 9.0001]), tensor([0.6931, 0.0012]))
     """
-    batch = Batch(logit_rows(logits, "logits", softcap), target, ignore_index)
+    batch = Batch.labelled(logit_rows(logits, "logits", softcap), target, ignore_index)
     kl, names = _divergence(direction), ["entropy", "logsumexp"]
     if target is not None:
         names.append("nll")
     if teacher is not None:
-        batch.teacher = read_teacher(teacher, batch, temperature=1.0)
+        batch = replace(batch, teacher=read_teacher(teacher, batch, temperature=1.0))
         names.append(kl)
     found = batch.statistics(names)
     return TokenStats(found.get("nll"), found["entropy"], found["logsumexp"], found.get(kl))
@@ -87,8 +88,8 @@ def distillation_loss(
         raise CrossentError(f"hard_weight must lie between 0 and 1, not {hard_weight!r}")
     if hard_weight and target is None:
         raise CrossentError("hard_weight needs the labels: pass target=")
-    batch = Batch(logit_rows(student, "student"), target, ignore_index)
-    batch.teacher = converted(read_teacher(teacher, batch, temperature), _detached)
+    batch = Batch.labelled(logit_rows(student, "student"), target, ignore_index)
+    batch = replace(batch, teacher=converted(read_teacher(teacher, batch, temperature), _detached))
     factors = {_divergence(direction): (1 - hard_weight) * temperature**2}
     if hard_weight:
         factors["nll"] = hard_weight

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import inspect
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
 VECTOR_BYTES = 128 if has_feature("avx512f") else 64
 
 
-class Operand(NamedTuple):
+@dataclass(frozen=True)
+class Operand:
     """Stands for an array in a `Plan`."""
 
     dtype: str

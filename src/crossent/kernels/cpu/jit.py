@@ -16,7 +16,7 @@ def has_feature(name: str) -> bool:
 
 def jit(function: Callable[..., Any]) -> Any:
     """Compile a function that releases the GIL and divides as NumPy does."""
-    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     # Numba tries the package's folder and then the user's cache, and raises if both are read-only.
     with suppress(RuntimeError):
         compiled.enable_caching()

@@ -16,6 +16,7 @@ from crossent.kernels.arguments import arrays_of, converted
 from crossent.kernels.kernel import Kernel
 from crossent.kernels.operations import Labels
 from crossent.kernels.tensors.launch import working_dtype
+from crossent.kernels.training import Soft, Teacher
 
 _TENSOR = "#"
 
@@ -51,7 +52,7 @@ def _rebuild(item: Any, tensors: Iterator[Tensor]) -> Any:
     if not isinstance(item, tuple):
         return next(tensors) if item == _TENSOR else item
     parts = [_rebuild(part, tensors) for part in item[1:]]
-    for kind in (Rows, Labels, *Deferred.__subclasses__()):
+    for kind in (Rows, Labels, Soft, Teacher, *Deferred.__subclasses__()):
         if kind.__name__ == item[0]:
             return getattr(kind, "from_parts", kind)(*parts)
     return tuple(parts)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -27,7 +27,12 @@ def run(kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
 
 
 def total(kernel: Kernel, arguments: tuple[Any, ...], weights: tuple[Any, ...]) -> Any:
-    return kernel.weighted(torch, weights, run(kernel, arguments)).sum()  # type: ignore[arg-type]
+    return weighted(weights, as_tuple(run(kernel, arguments))).sum()
+
+
+def weighted(weights: Sequence[Any], values: Sequence[Tensor]) -> Tensor:
+    """`Kernel.weighted`, whose one operation PyTorch has under the same name."""
+    return cast(Tensor, Kernel.weighted(cast(Any, torch), tuple(weights), tuple(values)))
 
 
 def distinct(tensors: Sequence[Tensor]) -> list[Tensor]:
