@@ -23,7 +23,7 @@ def tile_dtype(weight: Tensor) -> torch.dtype:
 def fill_logits(logits: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | None) -> None:
     hidden = hidden.to(logits.dtype)
     for block in _blocks(weight):
-        logits[:, block] = _linear(hidden, weight[block], None if bias is None else bias[block])
+        logits[:, block] = linear(hidden, weight[block], None if bias is None else bias[block])
 
 
 def hidden_gradient(slopes: Tensor, weight: Tensor) -> Tensor:
@@ -32,21 +32,21 @@ def hidden_gradient(slopes: Tensor, weight: Tensor) -> Tensor:
         return slopes @ weight
     total = slopes.new_zeros(len(slopes), weight.shape[1])
     for block in _blocks(weight, _SUMMED_BLOCK):
-        total += _linear(slopes[:, block], weight[block].T)
+        total += linear(slopes[:, block], weight[block].T)
     return total
 
 
 def add_weight_gradient(total: Tensor, slopes: Tensor, hidden: Tensor) -> None:
     hidden = hidden.to(slopes.dtype)
     for block in _blocks(total):
-        total[block] += _linear(slopes[:, block].T, hidden.T)
+        total[block] += linear(slopes[:, block].T, hidden.T)
 
 
 def _blocks(weight: Tensor, size: int = _BLOCK) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, len(weight), size))
 
 
-def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """inputs @ weight.T + bias, in the type of the inputs.
 
     PyTorch sends float32 to MKL, which on AMD processors runs at half the speed of oneDNN.
