@@ -1,0 +1,166 @@
+"""The training losses on the CPU, beside PyTorch's.
+
+python benchmarks/training.py [PART [DTYPE]]     PART: logits, head, small, memory or model
+"""
+
+import multiprocessing
+import sys
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from timing import best_time, duration, print_header, print_row, race, ratio
+
+import crossent
+from crossent import Logits
+from crossent.torch import cross_entropy, linear_cross_entropy, patch
+
+WORDS, WIDTH = 50_257, 768
+torch.manual_seed(0)
+
+
+def stepping(loss, *tensors):
+    """A forward and backward pass, whose answer is the loss and the size of each gradient."""
+
+    def step():
+        value = loss(*tensors)
+        gradients = torch.autograd.grad(value, [each for each in tensors if each.requires_grad])
+        return [value.item(), *(each.flatten()[:4096].float().norm().item() for each in gradients)]
+
+    return step
+
+
+def report(name, ours, peers, dtype, seconds=0.5):
+    time, times = race(ours, peers, 1e-3 if dtype == torch.float32 else 0.1, seconds)
+    each = [f"{peer} {duration(t)} ({ratio(t / time)})" for peer, t in times.items()]
+    print_row(name, duration(time), ", ".join(each))
+
+
+def against_compiled(name, ours, theirs, *tensors):
+    peers = {"eager": theirs, "compiled": torch.compile(theirs)}
+    peers = {peer: stepping(loss, *tensors) for peer, loss in peers.items()}
+    report(name, stepping(ours, *tensors), peers, tensors[0].dtype)
+
+
+def logits(dtype):
+    z, teacher = (3 * torch.randn(2, 2048, WORDS)).to(dtype)
+    z, target = z.clone().requires_grad_(), torch.randint(WORDS, (2048,))
+    name = "logits 2,048 × 50,257, forward and backward"
+    against_compiled(name, cross_entropy, F.cross_entropy, z, target)
+
+    def ours(z, teacher):
+        return crossent.kl_divergence(Logits(teacher), Logits(z)).mean()
+
+    def theirs(z, teacher):
+        logs = z.log_softmax(-1), teacher.log_softmax(-1)
+        return F.kl_div(*logs, reduction="batchmean", log_target=True)
+
+    against_compiled("KL between two such logits, forward and backward", ours, theirs, z, teacher)
+
+
+def layer(tokens, dtype):
+    hidden, weight = torch.randn(tokens, WIDTH), torch.randn(WORDS, WIDTH).mul_(0.05)
+    tensors = [each.to(dtype).requires_grad_() for each in (hidden, weight)]
+    return *tensors, torch.randint(WORDS, (tokens,))
+
+
+def eager(hidden, weight, target):
+    return F.cross_entropy(F.linear(hidden, weight), target)
+
+
+def chunked(*tensors):
+    return F.linear_cross_entropy(*tensors, options=torch.nn.LinearCrossEntropyOptions())
+
+
+def head(dtype):
+    tensors = layer(1024, dtype)
+    with torch.no_grad():
+        peers = {"eager": lambda: eager(*tensors).item()}
+        name = "`Head`, 1,024 × 768 × 50,257, forward"
+        report(name, lambda: linear_cross_entropy(*tensors).item(), peers, dtype)
+    peers = {"eager": stepping(eager, *tensors), "chunked": stepping(chunked, *tensors)}
+    report("the same, forward and backward", stepping(linear_cross_entropy, *tensors), peers, dtype)
+
+
+def small(dtype):
+    for rows, classes in [(128, 10), (256, 1000), (512, 1000), (64, WORDS)]:
+        z = torch.randn(rows, classes, dtype=dtype, requires_grad=True)
+        target = torch.randint(classes, (rows,))
+        times = [
+            best_time(lambda loss=loss, z=z, y=target: torch.autograd.grad(loss(z, y), z))
+            for loss in (cross_entropy, F.cross_entropy)
+        ]
+        name = f"logits {rows} × {classes:,}, forward and backward"
+        print_row(
+            name, duration(times[0]), f"eager {duration(times[1])} ({times[1] / times[0]:.2f}×)"
+        )
+
+
+def added_peak(call):
+    """The bytes by which the call raises this process's resident memory, on Linux."""
+
+    def status(name):
+        lines = Path("/proc/self/status").read_text().splitlines()
+        return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(name))
+
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    call()
+    return status("VmHWM") - before
+
+
+def loss_memory(loss, dtype):
+    hidden, weight, target = layer(8192, dtype)
+    stepping(loss, hidden[:64], weight, target[:64])()
+    return added_peak(stepping(loss, hidden, weight, target)) - hidden.nbytes - weight.nbytes
+
+
+def in_new_process(function, *arguments):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def memory(dtype):
+    ours, theirs = (in_new_process(loss_memory, f, dtype) for f in (linear_cross_entropy, eager))
+    name = "peak memory beyond inputs and gradients, 8,192 tokens"
+    print_row(
+        name, f"{ours / 1e6:,.0f} MB", f"eager {theirs / 1e6:,.0f} MB ({ratio(theirs / ours)})"
+    )
+
+
+def model_step(patched, dtype):
+    import transformers
+
+    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", dtype=dtype)
+    model = (patch(model) if patched else model).train()
+    optimiser, tokens = torch.optim.AdamW(model.parameters()), torch.randint(WORDS, (8, 256))
+
+    def step(tokens=tokens):
+        model(tokens, labels=tokens).loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+
+    step(tokens[:1, :8])
+    return added_peak(step), best_time(step, seconds=0, least=1)
+
+
+def model(dtype):
+    (ours, time), (theirs, their_time) = (
+        in_new_process(model_step, p, dtype) for p in (True, False)
+    )
+    print_row(
+        "a training step of DistilGPT-2, 8 × 256 tokens, with `patch`",
+        f"{duration(time)}, {ours / 1e6:,.0f} MB",
+        f"without {duration(their_time)} ({ratio(their_time / time)}), {theirs / 1e6:,.0f} MB",
+    )
+
+
+def main(part="", dtype="float32"):
+    print_header(f"Work, {dtype}", "crossent", "PyTorch")
+    for benchmark in (logits, head, small, memory, model):
+        if part in benchmark.__name__:
+            benchmark(getattr(torch, dtype))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
