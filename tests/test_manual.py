@@ -1,4 +1,4 @@
-"""The commands in the README and the manual print what those say, and their links lead somewhere."""
+"""The commands in the README and the manual print what is shown, and the links lead somewhere."""
 
 import doctest
 import re

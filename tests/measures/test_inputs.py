@@ -11,7 +11,6 @@ import pytest
 import scipy.special
 import scipy.stats
 from numpy.testing import assert_allclose
-from pytest import approx
 
 import crossent
 from crossent import Counts, Logits, entropy, kl_divergence, log_loss, nll
@@ -40,7 +39,7 @@ random = np.random.default_rng(0)
     ids=lambda p: type(getattr(p, "values", p)).__name__,
 )
 def test_any_container(p):
-    assert entropy(p, base=2) == approx(1.5)
+    assert entropy(p, base=2) == pytest.approx(1.5)
 
 
 @pytest.mark.parametrize("container", [dict, pd.Series])
@@ -48,21 +47,25 @@ def test_outcomes_are_matched_by_label(container):
     p = container({"a": 0.9, "b": 0.1})
     assert kl_divergence(p, container({"b": 0.1, "a": 0.9})) == 0
     assert kl_divergence(p, container({"a": 1.0})) == inf
-    assert kl_divergence(p, Counts(container({"c": 10, "b": 1, "a": 9})), base=2) == approx(1)
-    assert kl_divergence(Logits(container({"b": 3.0})), p) == approx(log(10))
+    assert kl_divergence(p, Counts(container({"c": 10, "b": 1, "a": 9})), base=2) == pytest.approx(
+        1
+    )
+    assert kl_divergence(Logits(container({"b": 3.0})), p) == pytest.approx(log(10))
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table, dict])
 def test_the_columns_of_a_frame_are_matched_by_name(frame):
     q = frame({"3": [0.5, 0.125], "2": [0.25, 0.125], "1": [0.25, 0.75]})
-    assert np.asarray(nll([3, 2], q, base=2)) == approx([1, 3])
-    assert log_loss(frame({"1": [0, 0], "2": [0, 1], "3": [1, 0]}), q, base=2) == approx(2)
+    assert np.asarray(nll([3, 2], q, base=2)) == pytest.approx([1, 3])
+    assert log_loss(frame({"1": [0, 0], "2": [0, 1], "3": [1, 0]}), q, base=2) == pytest.approx(2)
 
 
 def test_integer_labels_are_names_where_columns_have_names(repeat):
     q = pd.DataFrame(repeat([[0.5, 0.25, 0.25], [0.125, 0.125, 0.75]]), columns=[3, 2, 1])
-    assert log_loss(repeat([1, 2]), q, base=2) == approx(2.5)
-    assert log_loss(repeat([1.0, 2.0]), q.to_numpy(), classes=[3, 2, 1], base=2) == approx(2.5)
+    assert log_loss(repeat([1, 2]), q, base=2) == pytest.approx(2.5)
+    assert log_loss(repeat([1.0, 2.0]), q.to_numpy(), classes=[3, 2, 1], base=2) == pytest.approx(
+        2.5
+    )
 
 
 def test_rows_are_matched_by_index_and_results_keep_it():
@@ -90,9 +93,9 @@ def test_a_joint_table_in_any_form():
     with np.errstate(divide="ignore"):
         logits = np.log(np.vstack([table, [0, 0]]))
     for joint in (Counts(table), table / 6, Counts.of(zip(x, y, strict=True)), Logits(logits)):
-        assert crossent.conditional_entropy(joint) == approx(expected)
-        assert crossent.mutual_information(joint) == approx(log(2) - expected)
-    assert crossent.conditional_entropy(Counts([table, 2 * table])) == approx([expected] * 2)
+        assert crossent.conditional_entropy(joint) == pytest.approx(expected)
+        assert crossent.mutual_information(joint) == pytest.approx(log(2) - expected)
+    assert crossent.conditional_entropy(Counts([table, 2 * table])) == pytest.approx([expected] * 2)
 
 
 LAYOUTS = {
@@ -139,7 +142,7 @@ def test_any_number_type(dtype, rows):
 def test_float16_probabilities_may_sum_as_they_round():
     p = np.full(100_000, 1e-5, np.float16)
     assert abs(p.sum(dtype=float) - 1) > 1e-3
-    assert entropy(p) == approx(log(100_000))
+    assert entropy(p) == pytest.approx(log(100_000))
 
 
 def test_a_read_only_unaligned_memory_map(tmp_path):

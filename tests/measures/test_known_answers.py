@@ -5,7 +5,6 @@ from math import copysign, inf, log
 import exact
 import numpy as np
 import pytest
-from pytest import approx
 
 from crossent import (
     Counts,
@@ -26,7 +25,7 @@ from crossent import (
 
 
 def close(value, rel=1e-14):
-    return approx(value, rel=rel, abs=0)
+    return pytest.approx(value, rel=rel, abs=0)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ import sklearn.metrics
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from pytest import approx
 
 import crossent
 from crossent import Counts, Logits, cross_entropy, entropy, js_divergence, kl_divergence
@@ -36,7 +35,9 @@ def distributions(rows):
 @given(distributions(2))
 def test_cross_entropy_is_entropy_plus_kl(rows):
     p, q = rows
-    assert cross_entropy(p, q) == approx(entropy(p) + kl_divergence(p, q), rel=1e-12, abs=1e-300)
+    assert cross_entropy(p, q) == pytest.approx(
+        entropy(p) + kl_divergence(p, q), rel=1e-12, abs=1e-300
+    )
 
 
 @given(distributions(2))
@@ -45,13 +46,13 @@ def test_bounds(rows):
     assert kl_divergence(p, q) >= 0
     assert 0 <= entropy(p) <= np.log(len(p)) + 1e-14
     assert 0 <= js_divergence(p, q) <= np.log(2)
-    assert js_divergence(p, q) == approx(js_divergence(q, p), rel=1e-9, abs=1e-30)
+    assert js_divergence(p, q) == pytest.approx(js_divergence(q, p), rel=1e-9, abs=1e-30)
 
 
 @given(st.floats(1e-150, 1), st.floats(1e-150, 1))
 def test_the_surprises_of_independent_events_add(a, b):
     both, first, second = crossent.surprise([a * b, a, b])
-    assert both == approx(first + second, rel=1e-14, abs=1e-15)
+    assert both == pytest.approx(first + second, rel=1e-14, abs=1e-15)
     assert both >= max(first, second)
 
 
@@ -60,7 +61,7 @@ def test_logits_may_be_shifted(rows, shift):
     z, w = rows
     assert entropy(Logits(z + shift)) == entropy(Logits(z))
     expected = kl_divergence(Logits(z), Logits(w))
-    assert kl_divergence(Logits(z + shift), Logits(w)) == approx(expected, rel=1e-12, abs=0)
+    assert kl_divergence(Logits(z + shift), Logits(w)) == pytest.approx(expected, rel=1e-12, abs=0)
     assert kl_divergence(Logits(z + shift), Logits(z)) == 0
 
 
@@ -68,33 +69,37 @@ def test_logits_may_be_shifted(rows, shift):
 def test_one_hot_cross_entropy_is_nll(q, data):
     labels = data.draw(arrays(np.int64, 3, elements=st.integers(0, q.shape[1] - 1)))
     one_hot = np.eye(q.shape[1])[labels]
-    assert cross_entropy(one_hot, q) == approx(crossent.nll(labels, q), rel=1e-12, abs=0)
-    assert crossent.log_loss(one_hot, q) == approx(crossent.log_loss(labels, q), rel=1e-12, abs=0)
+    assert cross_entropy(one_hot, q) == pytest.approx(crossent.nll(labels, q), rel=1e-12, abs=0)
+    assert crossent.log_loss(one_hot, q) == pytest.approx(
+        crossent.log_loss(labels, q), rel=1e-12, abs=0
+    )
 
 
 @given(st.floats(0, 1), st.floats(-700, 700))
 def test_binary_cross_entropy_is_that_of_two_outcomes(y, z):
     expected = cross_entropy([y, 1 - y], Logits([z, 0]))
-    assert crossent.binary_cross_entropy([y], Logits([z]))[0] == approx(expected, rel=1e-12, abs=0)
+    assert crossent.binary_cross_entropy([y], Logits([z]))[0] == pytest.approx(
+        expected, rel=1e-12, abs=0
+    )
 
 
 @given(tables(3, st.integers(0, 50).map(float)).filter(np.any))
 def test_mutual_information_is_what_the_row_tells(table):
     information = crossent.mutual_information(Counts(table))
     left = crossent.conditional_entropy(Counts(table))
-    assert information + left == approx(entropy(Counts(table.sum(0))), abs=1e-13)
+    assert information + left == pytest.approx(entropy(Counts(table.sum(0))), abs=1e-13)
     expected = sklearn.metrics.mutual_info_score(None, None, contingency=table)
-    assert information == approx(expected, abs=1e-13)
+    assert information == pytest.approx(expected, abs=1e-13)
 
 
 @given(tables(2, st.floats(0.01, 100)))
 def test_scipy_agrees_on_ordinary_input(rows):
     p, q = map(Counts, rows)
-    assert entropy(p) == approx(scipy.stats.entropy(rows[0]), rel=1e-12)
-    assert kl_divergence(p, q) == approx(scipy.stats.entropy(*rows), abs=1e-13)
+    assert entropy(p) == pytest.approx(scipy.stats.entropy(rows[0]), rel=1e-12)
+    assert kl_divergence(p, q) == pytest.approx(scipy.stats.entropy(*rows), abs=1e-13)
     with np.errstate(invalid="ignore"):
         distance = np.nan_to_num(scipy.spatial.distance.jensenshannon(*rows))
-    assert js_divergence(p, q) == approx(distance**2, abs=1e-13)
+    assert js_divergence(p, q) == pytest.approx(distance**2, abs=1e-13)
 
 
 @pytest.mark.parametrize("classes", [2, 5])
@@ -106,7 +111,7 @@ def test_scikit_learn_agrees_given_its_clipping(classes):
     expected = sklearn.metrics.log_loss(y, q, sample_weight=weights)
     for labels, model in [(y, q), (np.eye(classes)[y], q)] + [(y, q[:, 1])] * (classes == 2):
         found = crossent.log_loss(labels, model, sample_weight=weights, clip=np.finfo(float).eps)
-        assert found == approx(expected, rel=1e-13)
+        assert found == pytest.approx(expected, rel=1e-13)
         assert crossent.log_loss(labels, model) == np.inf
 
 
