@@ -39,12 +39,8 @@ PROOFS = [
     "text-36-5-random",
     "whole-48-4-zipf",
 ]
-LARGE = [
-    "even-10000-200-zipf",
-    "rare-10000-200-equal",
-    "text-10000-200-equal",
-    "whole-10000-200-random",
-]
+# Text and whole-number columns can be given as cases too, but scikit-learn is slow on them.
+LARGE = ["even-10000-200-zipf", "rare-10000-200-equal"]
 
 
 def make_table(case):
@@ -124,7 +120,7 @@ def heap_length(weights):
 
 def codes(cases):
     print_header("Outcomes", "Code", "Its codewords", "Length alone, by heapq")
-    for size in map(int, cases or [10**4, 10**5, 10**6, 10**7]):
+    for size in map(int, cases or [10**4, 10**5, 10**6]):
         weights = 1 / np.random.default_rng(1).permutation(np.arange(1, size + 1))
         code, built = timed(huffman, Counts(weights))
         _, spelled = timed(lambda code=code: code.codewords)

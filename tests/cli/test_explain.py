@@ -57,6 +57,8 @@ def test_logits_far_apart_keep_a_finite_surprise():
     [
         "colour,p\nblue,0.5\nred,0.25\ngreen,0.25\n",
         "A bag\n\ncolour;p\nblue;0,5\nred;25%\ngreen;1/4\n",
+        "p,colour,note,\n0.5,blue,,\n0.25,red,dark,\n0.25,green,,\n1,Total,,\n",
+        "face,p\n1,0.5\n2,0.25\n3,0.25\n",
         ",0\nblue,0.5\nred,0.25\ngreen,0.25\n",
         "0.5\n0.25\n0.25\n",
         "0.5,0.25,0.25\n",
@@ -81,7 +83,7 @@ def test_columns_of_raw_data_are_counted_and_matched_by_name():
         result = as_json("explain", "p.csv", model, "--column", "coin", "--bits")
         assert result["cross_entropy"] == approx(1.736965594166206)
     assert "name its outcomes" in refusal("explain", "p.csv", "0.9,0.1", "--column", "coin")
-    assert "add --column: it has id and coin" in refusal("explain", "p.csv")
+    assert "add --column: it has Coin" in refusal("explain", "q.csv")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from crossent.errors import CrossentError
 from crossent.report import visible
 
 # Each is a function in the module of the same name, which imports its work only when it is called.
-COMMANDS = ("score", "explain", "code", "questions")
+COMMANDS = ("score", "explain", "text", "code", "questions")
 # These take arguments such as -1.2,0.3, which are not options.
 TAKE_NUMBERS = ("explain", "code")
 
