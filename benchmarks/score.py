@@ -2,8 +2,8 @@
 
     python benchmarks/score.py FOLDER [CASE ...]
 
-The files are generated in FOLDER once (8 GB for all the cases). Each program runs three times;
-the table has its best time and its peak memory. The answers must agree.
+The files are generated in FOLDER once (5 GB for all the cases). Each program runs three times,
+or once on the largest files; the table has its best time and peak memory. The answers must agree.
 """
 
 import json
@@ -15,12 +15,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-RUNS = 3
-
 GENERATE = """
 import numpy as np, pyarrow as pa, pyarrow.csv, pyarrow.parquet
 random, writer = np.random.default_rng(0), None
-step = min(rows, 4_000_000 // classes)
+step = min(rows, 1_000_000, 5_000_000 // classes)
 for _ in range(rows // step):
     p = np.exp(random.normal(0, 1.5, (step, classes)))
     p /= p.sum(axis=1, keepdims=True)
@@ -69,6 +67,7 @@ class Case:
     rows: int
     classes: int
     format: str
+    runs: int = 3
     peers: tuple[str, ...] = tuple(PEERS)
 
     def program(self, path, body):
@@ -86,17 +85,17 @@ CASES = {
     "parquet": Case(10_000_000, 4, "parquet"),
     "binary-csv": Case(10_000_000, 2, "csv"),
     "binary-parquet": Case(10_000_000, 2, "parquet"),
-    "wide-csv": Case(50_000, 1_000, "csv"),
-    "wide-parquet": Case(50_000, 1_000, "parquet"),
-    "long-csv": Case(100_000_000, 2, "csv", ("Polars", "DuckDB")),
-    "long-parquet": Case(100_000_000, 4, "parquet", ("Polars", "DuckDB")),
+    "wide-csv": Case(50_000, 1_000, "csv", 1),
+    "wide-parquet": Case(50_000, 1_000, "parquet", 1),
+    "long-csv": Case(100_000_000, 2, "csv", 1, ("Polars", "DuckDB")),
+    "long-parquet": Case(100_000_000, 4, "parquet", 1, ("Polars", "DuckDB")),
 }
 
 
-def measure(command):
+def measure(command, runs):
     """The best time in seconds, the peak memory in MB, and what the command printed."""
     times, peaks = [], []
-    for _ in range(RUNS):
+    for _ in range(runs):
         start = time.perf_counter()
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             output = process.stdout.read()
@@ -115,7 +114,7 @@ def compare(name, case, folder):
         draft.rename(path)
     ours = [sys.executable, "-m", "crossent", "score", path]
     answer = json.loads(subprocess.check_output([*ours, "--json"]))["cross_entropy"]
-    seconds, memory, _ = measure(ours)
+    seconds, memory, _ = measure(ours, case.runs)
     cells = [
         f"{case.rows:,} × {case.classes:,}, {case.format}",
         f"{seconds:.2f} s, {memory:.0f} MB",
@@ -124,7 +123,7 @@ def compare(name, case, folder):
         if peer not in case.peers:
             cells.append("not run")
             continue
-        theirs, their_memory, output = measure(case.program(path, body))
+        theirs, their_memory, output = measure(case.program(path, body), case.runs)
         assert math.isclose(float(output), answer, rel_tol=1e-6), (peer, output, answer)
         cells.append(f"{theirs:.2f} s ({theirs / seconds:.2f}×), {their_memory:,.0f} MB")
     print("| " + " | ".join(cells) + " |", flush=True)

@@ -17,7 +17,7 @@ from crossent import score
 from crossent.report import NATS
 from crossent.scoring.concluding import conclude
 from crossent.scoring.job import plan
-from crossent.scoring.options import Options
+from crossent.scoring.layouts.options import Options
 from crossent.scoring.streaming import reduce_batch
 from crossent.tables import open_table
 
@@ -204,8 +204,10 @@ def test_files_about_other_rows_are_refused():
     ours = CASE.frame()
     changed = ours.assign(label=[*CASE.names[:-1], "cat" if CASE.y[-1] == 0 else "dog"])
     unscored = ours.assign(label=[*CASE.names[:-1], None])
-    for theirs in (ours[:-1], ours[::-1], changed, unscored):
+    for theirs in (ours[:-1], ours[::-1].reset_index(drop=True), changed, unscored):
         assert "not about the same rows" in refusal(ours, against=theirs)
+    apart = {"truth": CASE.names, "against": changed}
+    assert "not about the same rows" in refusal(ours.drop(columns="label"), **apart)
     assert "row 200 of the rival" in refusal(ours, against=changed)
     assert "has the id" in refusal(
         ours.assign(id=range(200)), against=ours.assign(id=range(1, 201))

@@ -48,7 +48,9 @@ def test_classes_that_differ_only_in_case_or_look_missing_are_kept():
     assert score(data).cross_entropy == pytest.approx(-np.log(0.5 * 0.3 * 0.2) / 3)
 
 
-@pytest.mark.parametrize("pick", ["pred", "predicted", "y_pred", ".pred_class", "predicted_label"])
+@pytest.mark.parametrize(
+    "pick", ["pred", "predicted", "y_pred", ".pred_class", "predicted_label", "best"]
+)
 def test_the_models_pick_is_never_the_truth(pick):
     frame = CASE.frame(label="animal").assign(**{pick: np.array(ANIMALS)[CASE.p.argmax(1)]})
     assert score(frame).cross_entropy == CASE.loss
@@ -234,6 +236,18 @@ def test_the_long_form_with_other_ways_to_give_the_truth():
     assert score(renamed, **options).cross_entropy == CASE.loss
 
 
+def test_a_large_shuffled_long_form_is_found():
+    case = simulate(20_000)
+    assert score(long_form(case).sample(frac=1, random_state=0)).cross_entropy == case.loss
+
+
+def test_repeated_measures_and_sorted_categories_are_not_the_long_form():
+    case = simulate(3000, 2)
+    data = {"level": np.repeat(["a", "b", "c"], 1000), "label": case.y, "prob": case.p[:, 1]}
+    for ids in (np.arange(3000), np.arange(3000) % 1000):
+        assert score(data | {"id": ids}).cross_entropy == case.loss
+
+
 def test_faults_in_the_long_form_name_their_row():
     frame = long_form()
     assert "row 601 of the data repeats the class" in refusal(
@@ -252,7 +266,8 @@ def test_the_truth_in_a_second_table():
     assert score(model, truth=shuffled, id="id").cross_entropy == CASE.loss
     assert score(CASE.p, truth=CASE.y).cross_entropy == CASE.loss
     assert score(CASE.p, truth=np.eye(3)[CASE.y]).cross_entropy == CASE.loss
-    assert "add --id id" in refusal(model, truth=shuffled)
+    assert "add --id id" in refusal(model, truth=shuffled.reset_index(drop=True))
+    assert "another order" in refusal(model, truth=shuffled["animal"])
     assert "200 rows and the truth has 199" in refusal(CASE.p, truth=CASE.y[1:])
 
 

@@ -48,6 +48,13 @@ def test_a_gap_larger_than_the_files_rounding_is_an_error(values, row):
     assert "row 200 of the data sums to" in refusal(with_values(np.vstack([values[:-1], row])))
 
 
+def test_a_fault_in_a_tiny_table_does_not_hide_its_columns():
+    data = {"label": ["a", "b"], "a": [0.5, 0.2], "b": [0.3, 0.5], "c": [0.1, 0.2]}
+    assert "row 1 of the data sums to 0.9 over a, b and c" in refusal(data)
+    assert "has 1.2 in 'a'" in refusal({"label": ["a", "b"], "a": [1.2, 0.2], "b": [-0.2, 0.8]})
+    assert "are empty" in refusal({"label": [0, 1], "probs": [[], []]})
+
+
 def test_rounding_never_excuses_more_than_two_percent():
     assert "sums to 0.9" in refusal(with_values(np.full((200, 3), 0.3)))
 

@@ -5,12 +5,12 @@ from contextlib import nullcontext
 from math import e
 from typing import Any
 
-from crossent.errors import CrossentError
+from crossent.errors import CrossentError, TableError
 from crossent.report import BITS, NATS
 from crossent.report.files import PathLike
 from crossent.scoring.concluding import conclude
 from crossent.scoring.job import plan
-from crossent.scoring.options import Options
+from crossent.scoring.layouts.options import Options
 from crossent.scoring.result import Score
 from crossent.scoring.row_file import row_file
 from crossent.scoring.streaming import run
@@ -81,6 +81,9 @@ def score(
         true_probabilities=true_probabilities,
         clip=clip,
     )
+    if id is None:
+        _check_same_order(data, truth)
+        _check_same_order(data, against)
     outcomes, rival = (
         None if source is None else open_table(source, encoding=encoding, name=name)
         for source, name in ((truth, "the truth"), (against, "the rival"))
@@ -88,6 +91,18 @@ def score(
     job = plan(open_table(data, encoding=encoding), outcomes, rival, options)
     with nullcontext() if rows is None else row_file(rows, job) as write:
         return conclude(job, run(job, write, unit, progress), unit)
+
+
+def _check_same_order(data: Source, other: Source) -> None:
+    """Refuse to pair pandas objects by position when their indexes pair them differently."""
+    ours, theirs = (getattr(source, "index", None) for source in (data, other))
+    if ours is None or theirs is None or callable(ours) or callable(theirs):
+        return
+    if len(ours) == len(theirs) and not ours.equals(theirs) and ours.isin(theirs).all():
+        raise TableError(
+            "the two indexes have the same rows in another order. Reorder one with .loc, or, to "
+            "pair the rows by position, call .reset_index(drop=True) on both"
+        )
 
 
 def _name(name: object) -> str | None:

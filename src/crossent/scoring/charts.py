@@ -3,9 +3,9 @@
 import numpy as np
 
 from crossent.report import Histogram, Line, Lines, Unit
+from crossent.scoring.calibration.sampling import Sample
 from crossent.scoring.judging import pick
 from crossent.scoring.reading import Floats
-from crossent.scoring.sampling import Sample
 
 _RELIABILITY_BINS = 10
 _SPREAD_BINS = 30

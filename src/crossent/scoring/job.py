@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from crossent.errors import TableError
-from crossent.scoring import roles
-from crossent.scoring.finding import find_layout
-from crossent.scoring.long_form import LongForm, find_long_form
-from crossent.scoring.options import Options
+from crossent.scoring.layouts import roles
+from crossent.scoring.layouts.finding import find_layout
+from crossent.scoring.layouts.long_form import LongForm, find_long_form
+from crossent.scoring.layouts.options import Options
+from crossent.scoring.layouts.survey import Survey
+from crossent.scoring.layouts.widening import widen
 from crossent.scoring.reading import Reader
-from crossent.scoring.survey import Survey
-from crossent.scoring.widening import widen
 from crossent.tables import Batch, Table, beside, in_step, matched
 
 
@@ -47,7 +47,7 @@ def plan(data: Table, truth: Table | None, against: Table | None, options: Optio
     survey, long_form, own = _widened(data, options, truth_elsewhere=truth is not None)
     key = own.id
     if truth is not None:
-        survey = _with_truth(survey, _lined_up(truth, survey.table, key), key)
+        survey = _with_truth(survey, matched(truth, survey.table, key) if key else truth, key)
     # In another file, the rival's columns may be named like the model's.
     model = _reader(survey, replace(own, against_prob=()) if against else own)
     extras = {role: survey.table.find(name) for role, name in own.extras.items()}
@@ -81,10 +81,6 @@ def _widened(
     table, classes = widen(table, form, options)
     settled = replace(options, id=form.id, classes=classes.names)
     return Survey.of(table, options.logits), form, settled
-
-
-def _lined_up(table: Table, like: Table, key: str | None) -> Table:
-    return table if key is None else matched(table, like, key)
 
 
 def _shared_ids(left: Table, right: Table) -> list[str]:
@@ -121,7 +117,7 @@ def _with_rival_file(job: Job, against: Table, options: Options, ours: Survey) -
         options,
         label=_those_in(against, options.label),
         prob=options.against_prob or _those_in(against, options.prob),
-        class_column=next(iter(_those_in(against, [options.class_column or ""])), None),
+        class_column=options.class_column and against.lookup(options.class_column),
         against_prob=(),
         id=key,
         weight=None,
@@ -129,9 +125,12 @@ def _with_rival_file(job: Job, against: Table, options: Options, ours: Survey) -
     survey, _, options = _widened(against, options, truth_elsewhere=True)
     if key:
         survey = Survey.of(matched(survey.table, table, key), options.logits)
-    titles = tuple(map(ours.title, truth.columns))
-    has_truth = not ours.separate and bool(
-        _those_in(survey.table, titles) or any(map(roles.names_truth, survey.table.columns))
+    namesake = survey.table.lookup(ours.title(truth.name))
+    # Beside a file of outcomes, a rival's `target` may well be its forecast of the target.
+    has_truth = any(
+        (column == namesake or roles.names_truth(column))
+        and not (ours.separate and (survey.is_fractional(column) or survey.lists([column])))
+        for column in survey.table.columns
     )
     ids = () if key else _shared_ids(table, survey.table)
     if not has_truth:

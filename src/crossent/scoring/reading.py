@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from crossent.distributions import sum_tolerance
 from crossent.errors import DistributionError, LabelError, TableError
 from crossent.report import listed
-from crossent.scoring.classes import MISSING, UNKNOWN, chance
-from crossent.scoring.layout import Layout, Part
-from crossent.scoring.rounding import Rounding
+from crossent.scoring.layouts.classes import MISSING, UNKNOWN, chance
+from crossent.scoring.layouts.layout import Layout, Part
+from crossent.scoring.layouts.rounding import Rounding
 from crossent.tables import Batch, Column, Table, is_missing, listing
 
 Floats = NDArray[np.float64]

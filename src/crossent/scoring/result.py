@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from crossent.report import Block, Result
-from crossent.scoring.calibration import Calibration
-from crossent.scoring.recalibration import Recalibration
+from crossent.scoring.calibration.recalibration import Recalibration
+from crossent.scoring.calibration.split import Calibration
 
 Interval = tuple[float, float]
 

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crossent.errors import TableError
+from crossent.scoring.calibration.sampling import draw
 from crossent.scoring.intervals import Moments
 from crossent.scoring.judging import entropy_and_kl
 from crossent.scoring.mergeable import Tally, Top, highest
 from crossent.scoring.reading import Floats
-from crossent.scoring.sampling import draw
 from crossent.scoring.scored import Scored
 from crossent.tables import Column
 from crossent.tables.buffers import from_numpy

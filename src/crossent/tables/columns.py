@@ -92,6 +92,10 @@ class Column:
         """The start of one cell, for an error."""
         return self[index : index + 1].texts()[0][:60]
 
+    def equals(self, text: str) -> NDArray[np.bool_]:
+        """Which cells read as `text`."""
+        return to_numpy(pc.equal(self.text(), from_texts([text])[0]), bool)
+
     def labels(self) -> Labels:
         """The cells as codes for their texts: fast when few of them differ."""
         if pa.types.is_nested(self.cells.type):
@@ -151,6 +155,8 @@ class Column:
         lengths = to_numpy(pc.list_value_length(cells).cast(pa.int64()), np.int64)
         filled = lengths > 0
         length = length or int(lengths[filled.argmax()])
+        if not length:
+            raise TableError(f"{self.where(0)}: the lists in {self.name!r} are empty")
         if (uneven := filled & (lengths != length)).any():
             index = uneven.argmax()
             raise TableError(

@@ -103,7 +103,7 @@ def _as_array(values: Any) -> Any:
     if isinstance(values, np.ndarray) and values.dtype != object:
         return values
     if hasattr(values, "__dlpack__"):
-        return np.asarray(values)
+        return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
     if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "biuf":
         return np.asarray(values)
     try:

@@ -14,8 +14,6 @@ from numpy.typing import NDArray
 from crossent.errors import TableError
 from crossent.tables.columns import Column, is_missing, plain_numbers
 
-HEAD_ROWS = 2000
-
 
 def batch_rows(width: int) -> int:
     """How many rows to read at once: few enough to stay in cache, unless they are very wide."""
@@ -89,7 +87,7 @@ class Table:
         if empty:
             raise TableError(f"{self.name} has no rows")
 
-    def head(self, rows: int = HEAD_ROWS) -> Batch:
+    def head(self, rows: int = 2000) -> Batch:
         """The first rows: at most `rows`, and no more than one batch holds."""
         return next(self.batches()).slice(0, rows)
 

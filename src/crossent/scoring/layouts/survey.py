@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crossent.errors import TableError
-from crossent.scoring import roles
-from crossent.scoring.classes import chance
-from crossent.scoring.layout import Part
-from crossent.scoring.rounding import MOST_ROUNDING
+from crossent.scoring.layouts import roles
+from crossent.scoring.layouts.classes import chance
+from crossent.scoring.layouts.layout import Part
+from crossent.scoring.layouts.rounding import MOST_ROUNDING
 from crossent.tables import Batch, Table, is_missing
 
 MOSTLY = 0.6
@@ -91,8 +91,8 @@ class Survey:
         """Whether a column's values could be probabilities, or logits if those were asked for."""
         values = self.numbers(column)
         values = values[~np.isnan(values)]
-        inside = self.logits or np.sum((values >= 0) & (values <= 1)) > MOSTLY * len(values)
-        return len(values) > 0 and bool(inside)
+        inside = int(np.sum((values >= 0) & (values <= 1) | self.logits))
+        return inside > 0 and inside >= min(MOSTLY * len(values), len(values) - 1)
 
     def gap(self, columns: Iterable[str]) -> float:
         """How far from 1 the columns' sum lies in a typical row."""

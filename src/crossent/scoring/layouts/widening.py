@@ -9,12 +9,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from crossent.errors import LabelError, TableError
-from crossent.scoring import roles
-from crossent.scoring.classes import Classes, as_number, plain
-from crossent.scoring.long_form import LongForm
-from crossent.scoring.options import Options
+from crossent.scoring.layouts import roles
+from crossent.scoring.layouts.classes import Classes, as_number, plain
+from crossent.scoring.layouts.long_form import LongForm
+from crossent.scoring.layouts.options import Options
+from crossent.scoring.layouts.survey import Survey
 from crossent.scoring.reading import Floats, chances
-from crossent.scoring.survey import Survey
 from crossent.tables import Batch, Column, Table, gathered
 from crossent.tables.buffers import from_numpy
 from crossent.tables.table import batch_rows

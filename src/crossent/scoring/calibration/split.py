@@ -8,10 +8,10 @@ import numpy as np
 
 from crossent.distributions import Logits
 from crossent.measures import cross_entropy, surprise
-from crossent.scoring.fitting import Regression
+from crossent.scoring.calibration.fitting import Regression
+from crossent.scoring.calibration.recalibration import LEAST_LOGARITHM, Recalibration, with_doubt
+from crossent.scoring.calibration.sampling import Sample
 from crossent.scoring.reading import Floats, Forecast
-from crossent.scoring.recalibration import LEAST_LOGARITHM, Recalibration, with_doubt
-from crossent.scoring.sampling import Sample
 from crossent.tables.columns import scramble
 
 FOLDS = 5

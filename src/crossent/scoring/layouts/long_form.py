@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crossent.errors import TableError
-from crossent.scoring import roles
-from crossent.scoring.options import Options
-from crossent.scoring.rounding import MOST_ROUNDING
-from crossent.scoring.survey import Survey
+from crossent.scoring.layouts import roles
+from crossent.scoring.layouts.options import Options
+from crossent.scoring.layouts.rounding import MOST_ROUNDING
+from crossent.scoring.layouts.survey import Survey
 from crossent.tables import Table, listing
-from crossent.tables.table import HEAD_ROWS
 
 MOST_COLUMNS = 30
 
@@ -27,7 +26,7 @@ class LongForm:
 def find_long_form(survey: Survey, options: Options, truth_elsewhere: bool) -> LongForm | None:
     """How a table is in the long form, if it is."""
     table = survey.table
-    if len(table.columns) > MOST_COLUMNS and not options.class_column:
+    if (len(table.columns) > MOST_COLUMNS or len(options.prob) > 1) and not options.class_column:
         return None
     label = table.lookup(options.label[0]) if options.label else None
     yes_no = label is not None and survey.is_yes_no(label)
@@ -45,9 +44,9 @@ def find_long_form(survey: Survey, options: Options, truth_elsewhere: bool) -> L
         if others and _sums_to_one(survey, key):
             found = [c for c in others if roles.names_class(c) or _is_complete(survey, key, c)]
         elif options.id or roles.names_id(key):
-            # Logits have no sum, and a file sorted by class does not show one at first.
-            found = [c for c in others if roles.names_class(c) and _is_unsummed(survey, key, c)]
-            found = found if _has_other_truth(table, found, label) or truth_elsewhere else []
+            found = [c for c in others if roles.names_class(c)]
+            has_truth = label or truth_elsewhere or _has_other_truth(table, found)
+            found = found if found and has_truth and _is_scattered(survey, key, found[0]) else []
         else:
             found = []
         if found:
@@ -84,16 +83,32 @@ def _sums_to_one(survey: Survey, key: str) -> bool:
     return any(np.mean(several & (abs(total - 1) <= MOST_ROUNDING + 1e-9)) >= 0.5 for total in sums)
 
 
-def _is_unsummed(survey: Survey, key: str, column: str) -> bool:
-    classes = _codes(survey, column)
+def _is_scattered(survey: Survey, key: str, class_column: str) -> bool:
+    """Whether the first id's rows, wherever they are in the table, make one prediction.
+
+    This takes a pass over the table, so plainly wide tables and yes-or-no ones are spared it.
+    """
+    table, classes = survey.table, _codes(survey, class_column)
+    values = [column for column in table.columns if survey.is_fractional(column)]
     in_runs = np.count_nonzero(np.diff(classes)) < len(np.unique(classes))
-    goes_on = len(survey.head) >= HEAD_ROWS or len(survey.labels(key)) < len(classes)
-    repeats = len(survey.labels(key)) <= len(classes) / 2
-    return bool((in_runs and goes_on) or (repeats and _is_complete(survey, key, column)))
+    repeats = len(survey.labels(key)) < len(classes)
+    yes_no = any(survey.is_yes_no(c) for c in table.columns if roles.names_truth(c))
+    wide = any(map(survey.is_whole, survey.families(values))) or survey.lists(table.columns)
+    if wide or not values or (yes_no and not (in_runs or repeats)):
+        return False
+    first, rows = survey.head[key].texts()[0], []
+    for batch in table.batches([key, *values]):
+        own = batch.select(batch[key].equals(first))
+        rows.append([own[column].try_numbers()[0] for column in values])
+    found = np.concatenate(rows, axis=1)
+    whole = (abs(found.sum(axis=1) - 1) <= MOST_ROUNDING + 1e-9).any()
+    return found.shape[1] > 1 and bool(len(values) == 1 if survey.logits else whole)
 
 
-def _has_other_truth(table: Table, found: list[str], label: str | None) -> bool:
-    return bool(label) or any(roles.names_truth(c) for c in table.columns if c not in found)
+def _has_other_truth(table: Table, found: list[str]) -> bool:
+    return any(
+        roles.names_truth(c) or roles.hints_truth(c) for c in table.columns if c not in found
+    )
 
 
 def _class_column(survey: Survey, key: str, found: list[str]) -> str:

@@ -3,8 +3,8 @@
 from itertools import chain
 
 from crossent.errors import LabelError, TableError
-from crossent.scoring import roles
-from crossent.scoring.classes import (
+from crossent.scoring.layouts import roles
+from crossent.scoring.layouts.classes import (
     Classes,
     answer,
     chance,
@@ -12,9 +12,9 @@ from crossent.scoring.classes import (
     opposite,
     plain,
 )
-from crossent.scoring.layout import Layout, Part
-from crossent.scoring.options import Options
-from crossent.scoring.survey import Survey
+from crossent.scoring.layouts.layout import Layout, Part
+from crossent.scoring.layouts.options import Options
+from crossent.scoring.layouts.survey import Survey
 from crossent.tables import listing
 
 _NEGATIONS = frozenset(["not", "non", "no", "un"])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from crossent.report import listed
-from crossent.scoring.classes import Classes
+from crossent.scoring.layouts.classes import Classes
 
 Form = Literal["single", "columns", "list"]
 

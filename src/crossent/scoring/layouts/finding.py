@@ -1,0 +1,172 @@
+"""Find the one sensible reading of a table's columns, or list the readings to choose from."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from itertools import islice
+
+import numpy as np
+
+from crossent.errors import CrossentError, TableError
+from crossent.scoring.layouts import roles
+from crossent.scoring.layouts.candidates import model_candidates, truth_candidates
+from crossent.scoring.layouts.classes import Classes, chance, classes_of, plain
+from crossent.scoring.layouts.layout import Layout, Part
+from crossent.scoring.layouts.options import Options
+from crossent.scoring.layouts.pairing import PositiveNeededError, pair
+from crossent.scoring.layouts.survey import MOSTLY, Survey
+from crossent.tables import fold, listing
+
+
+def find_layout(survey: Survey, options: Options) -> Layout:
+    """The reading that the options ask for, with whatever they leave open filled in."""
+    truth = _select(survey, options.label, survey.truths)
+    model = _select(survey, options.prob, survey.models)
+    if truth and model:
+        return pair(survey, truth, model, options)
+    taken = {survey.table.lookup(name) for name in options.extras.values()}
+    taken = {column for column in taken if column and not roles.names_truth(column)}
+    taken |= {*_expand(survey, options.against_prob, survey.models)}
+    taken |= {column for part in (truth, model) if part for column in part.columns}
+    survey = replace(
+        survey,
+        truths=[column for column in survey.truths if column not in taken],
+        models=[column for column in survey.models if column not in taken],
+    )
+    errors = []
+    for truths in [[truth]] if truth else truth_candidates(survey):
+        pairs = [
+            (t, m) for t in truths for m in ([model] if model else model_candidates(survey, t))
+        ]
+        try:
+            return _only_reading(survey, pairs, options, bool(truths))
+        except CrossentError as error:
+            errors.append((bool(pairs), error))
+    raise next((error for paired, error in errors if paired), errors[-1][1])
+
+
+def _select(survey: Survey, names: Sequence[str], among: Sequence[str]) -> Part | None:
+    """The part made of the columns typed, if any were."""
+    return survey.part(_expand(survey, names, among)) if names else None
+
+
+def _expand(survey: Survey, names: Sequence[str], among: Sequence[str]) -> list[str]:
+    """The columns that names or patterns such as `p_*` mean, looked for `among` some first."""
+    titles = {survey.title(column): column for column in among}
+    scope = replace(survey.table, columns=tuple(titles))
+    columns = []
+    for name in names:
+        found = [title] if (title := scope.lookup(name)) else []
+        found = found or [title for title in titles if fnmatchcase(fold(title), fold(name))]
+        columns += [titles[title] for title in found] or [survey.table.find(name)]
+    if len(set(columns)) < len(columns):
+        raise TableError(f"a column is named twice among {listing(names)}")
+    return columns
+
+
+def _only_reading(
+    survey: Survey, pairs: list[tuple[Part, Part]], options: Options, has_truth: bool
+) -> Layout:
+    if len(pairs) == 1:
+        truth, model = pairs[0]
+        trusted = options.label or roles.names_truth(survey.title(truth.name))
+        if trusted or survey.separate:
+            return _pair_by_name(survey, truth, model, options)
+    readings: list[Layout] = []
+    failures: list[CrossentError] = []
+    for truth, model in islice((p for p in pairs if _is_plausible(survey, *p)), 500):
+        try:
+            layout = _pair_by_name(survey, truth, model, options)
+        except PositiveNeededError as error:
+            readings.append(Layout(truth, model, Classes(())))
+            failures.append(error)
+        except CrossentError as error:
+            failures.append(error)
+        else:
+            readings += [layout] if _fits(survey, layout) and not _is_pick(survey, layout) else []
+    if len(readings) == 1 and readings[0].classes:
+        return readings[0]
+    if len(readings) <= 1 and len(failures) == 1:
+        raise failures[0]
+    raise _undecided(survey, readings, has_truth, bool(pairs))
+
+
+def _is_plausible(survey: Survey, truth: Part, model: Part) -> bool:
+    """Whether the labels are few enough for the model, which is quick to see."""
+    if truth.form != "single" or model.form != "single":
+        return True
+    return survey.is_yes_no(truth.name) or len({*map(plain, survey.labels(truth.name))}) == 2
+
+
+def _fits(survey: Survey, layout: Layout) -> bool:
+    """Whether most of the first labels name one of the classes."""
+    if layout.truth.form != "single":
+        return True
+    labels, classes = survey.labels(layout.truth.name), layout.classes
+    soft = classes.yes is not None
+    known = sum(
+        count
+        for label, count in labels.items()
+        if classes.index(label) >= 0 or (soft and chance(label) is not None)
+    )
+    return known > sum(labels.values()) * MOSTLY
+
+
+def _is_pick(survey: Survey, layout: Layout) -> bool:
+    """Whether a column, whose name does not vouch for it, repeats the likeliest class."""
+    truth, model = layout.truth, layout.model
+    if truth.form != "single" or roles.hints_truth(truth.name) or len(survey.head) < 20:
+        return False
+    if model.form == "single":
+        picks = survey.numbers(model.name) > (0 if survey.logits else 0.5)
+    elif model.form == "list":
+        picks = survey.head[model.name].lists().argmax(axis=1)
+    else:
+        picks = np.argmax([survey.numbers(column) for column in model.columns], axis=0)
+    return [layout.classes.index(text) for text in survey.head[truth.name].texts()] == [*picks]
+
+
+def _pair_by_name(survey: Survey, truth: Part, model: Part, options: Options) -> Layout:
+    """Columns of truth and model that nobody paired are paired by their names."""
+    layout = pair(survey, truth, model, options)
+    if (truth.form, model.form) != ("columns", "columns"):
+        return layout
+    names = classes_of([survey.title(c) for c in truth.columns], layout.classes.names).names
+    classes = classes_of([survey.title(c) for c in model.columns], names)
+    order = [classes.index(name) for name in names]
+    if sorted(order) != list(range(len(classes))):
+        raise TableError(
+            "the names of the label columns do not match those of the probability columns. "
+            f"Type them in pairs, in the right order: {layout.typed()}"
+        )
+    columns = tuple(column for _, column in sorted(zip(order, truth.columns, strict=True)))
+    return Layout(Part(columns, "columns"), model, layout.classes if options.classes else classes)
+
+
+def _undecided(survey: Survey, readings: list[Layout], has_truth: bool, paired: bool) -> TableError:
+    table = survey.table
+    if readings:
+        readings.sort(key=lambda layout: not roles.hints_truth(layout.truth.name))
+        choices = "".join(f"\n  {layout.typed()}" for layout in readings[:12])
+        return TableError(f"{table.name} can be read in more than one way. Add one of:{choices}")
+    columns = f"The columns are {listing(table.columns, 20)}."
+    if has_truth and not paired:
+        return TableError(
+            f"cannot tell which columns of {table.name} hold the model's "
+            f"{'logits' if survey.logits else 'probabilities'}. {columns}\n"
+            f"Name them with --prob COL, once for each class{_range_hint(survey)}"
+        )
+    return TableError(
+        f"cannot tell which column of {table.name} holds what really happened. {columns}\n"
+        "Name it with --label COL and the probabilities with --prob COL, "
+        "or give the outcomes with --truth FILE"
+    )
+
+
+def _range_hint(survey: Survey) -> str:
+    """Advice for values that are not probabilities as they stand."""
+    if survey.logits:
+        return ""
+    if any((survey.numbers(column) < 0).any() for column in survey.models):
+        return ". For logits or log-probabilities, add --logits"
+    return ". Their values must lie from 0 to 1, or have a % sign"
