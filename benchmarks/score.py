@@ -2,7 +2,7 @@
 
     python benchmarks/score.py FOLDER [CASE ...]
 
-The files are generated in FOLDER once (5 GB for all the cases). Each program runs three times,
+The files are generated in FOLDER once (3 GB for all the cases). Each program runs three times,
 or once on the largest files; the table has its best time and peak memory. The answers must agree.
 """
 
@@ -88,7 +88,6 @@ CASES = {
     "wide-csv": Case(50_000, 1_000, "csv", 1),
     "wide-parquet": Case(50_000, 1_000, "parquet", 1),
     "long-csv": Case(100_000_000, 2, "csv", 1, ("Polars", "DuckDB")),
-    "long-parquet": Case(100_000_000, 4, "parquet", 1, ("Polars", "DuckDB")),
 }
 
 

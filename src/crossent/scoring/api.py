@@ -12,9 +12,9 @@ from crossent.scoring.concluding import conclude
 from crossent.scoring.job import plan
 from crossent.scoring.layouts.options import Options
 from crossent.scoring.result import Score
-from crossent.scoring.row_file import row_file
 from crossent.scoring.streaming import run
 from crossent.tables import Source, open_table
+from crossent.tables.writing import row_file
 
 Names = str | int | Iterable[Any] | None
 
@@ -88,8 +88,10 @@ def score(
         None if source is None else open_table(source, encoding=encoding, name=name)
         for source, name in ((truth, "the truth"), (against, "the rival"))
     )
-    job = plan(open_table(data, encoding=encoding), outcomes, rival, options)
-    with nullcontext() if rows is None else row_file(rows, job) as write:
+    table = open_table(data, encoding=encoding)
+    inputs = [file for each in (table, outcomes, rival) if each for file in each.files]
+    with nullcontext() if rows is None else row_file(rows, inputs) as write:
+        job = plan(table, outcomes, rival, options)
         return conclude(job, run(job, write, unit, progress), unit)
 
 
