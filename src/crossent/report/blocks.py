@@ -1,7 +1,7 @@
 """What a report is made of. Every string in a block is plain text, never markup."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import NamedTuple
@@ -199,6 +199,33 @@ class Game(Block):
 
     title: str
     nodes: Sequence[Node]
+    caption: str = ""
+
+
+class Layer(NamedTuple):
+    """A value for each piece of a text, or NaN. From `hottest` on, it has the deepest colour."""
+
+    label: str
+    values: Sequence[float]
+    hottest: float
+    unit: str
+
+
+class Marked(NamedTuple):
+    """A text in pieces, with layers and notes for each piece, and headings before some."""
+
+    pieces: Sequence[str]
+    headings: Sequence[tuple[int, str]]
+    layers: Sequence[Layer]
+    notes: Mapping[str, Sequence[str]]
+
+
+@dataclass(frozen=True)
+class HeatMap(Block):
+    """A text coloured by its values. It may be a whole book, so only a page calls `read`."""
+
+    title: str
+    read: Callable[[], Marked]
     caption: str = ""
 
 

@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from crossent.errors import import_extra
-from crossent.report.blocks import Block, Line, proportions
+from crossent.report.blocks import Block, Line, Marked, proportions
 from crossent.report.wording import cell, number, visible
 
 if TYPE_CHECKING:
@@ -57,6 +57,16 @@ def _tick(value: float) -> str:
     return f"{value:g}"
 
 
+def _compact(text: Marked) -> dict[str, Any]:
+    """A heat map's data, with no more digits than it shows."""
+
+    def short(value: float) -> float | str | None:
+        return float(f"{value:.4g}") if math.isfinite(value) else "∞" if value > 0 else None
+
+    layers = [each._asdict() | {"values": list(map(short, each.values))} for each in text.layers]
+    return text._asdict() | {"layers": layers, "notes": list(text.notes.items())}
+
+
 def _finalize(value: Any) -> Any:
     return visible(value) if isinstance(value, str) and not hasattr(value, "__html__") else value
 
@@ -80,6 +90,8 @@ def _templates() -> "Environment":
         percent=lambda share: f"{share:.2%}",
         kind=lambda block: type(block).__name__,
         points=Line.points,
+        compact=_compact,
     )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     templates.globals.update(axis=Axis.covering, zip=zip)
     return templates
