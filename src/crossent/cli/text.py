@@ -1,0 +1,114 @@
+"""`crossent text`: judge a language model on text."""
+
+import glob
+import sys
+from math import e
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from crossent.cli.options import Bits, Encoding, Html, Json, Out, Output
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
+
+
+def _option(name: str, metavar: str, text: str) -> Any:
+    return Option(name, metavar=metavar, help=text)
+
+
+def text(
+    files: Annotated[
+        list[Path],
+        Argument(
+            metavar="FILE...",
+            help="Text files, folders, - for stdin; with --field, JSON Lines or Parquet.",
+        ),
+    ],
+    model: Annotated[
+        str, _option("--model", "NAME", "A causal model: a name, NAME@REVISION or a folder.")
+    ] = DEFAULT_MODEL,
+    tokenizer: Annotated[
+        str | None, _option("--tokenizer", "NAME", "For a model that was saved without one.")
+    ] = None,
+    protocol: Annotated[
+        str, _option("--protocol", "NAME", "rolling, as lm-eval; or hf, the Transformers guide.")
+    ] = "rolling",
+    context: Annotated[
+        int | None, _option("--context", "N", "Tokens in a window: the model's own, up to 2,048.")
+    ] = None,
+    stride: Annotated[
+        int | None, _option("--stride", "N", "Overlap the windows: each moves on by N tokens.")
+    ] = None,
+    field: Annotated[
+        str | None, _option("--field", "KEY", "Each record's text is a document.")
+    ] = None,
+    prompt_field: Annotated[
+        str | None, _option("--prompt-field", "KEY", "Text that comes first, and is not scored.")
+    ] = None,
+    special_tokens: Annotated[
+        bool, Option("--special-tokens", help="Read strings such as <|im_start|> as tokens.")
+    ] = False,
+    against: Annotated[
+        str | None, _option("--against", "NAME", "Compare with another model: KL and difference.")
+    ] = None,
+    against_dtype: Annotated[
+        str | None, _option("--against-dtype", "TYPE", "The other model's type, if not --dtype.")
+    ] = None,
+    tokens: Annotated[
+        Path | None, _option("--tokens", "OUT", "Write every token (.csv, .tsv, .parquet).")
+    ] = None,
+    words: Annotated[
+        Path | None, _option("--words", "OUT", "Write every word's surprisal, likewise.")
+    ] = None,
+    batch_size: Annotated[
+        int | None, _option("--batch-size", "N", "Windows in a batch; by default, by their length.")
+    ] = None,
+    device: Annotated[
+        str | None, _option("--device", "NAME", "Such as cpu or cuda:1; by default, the best.")
+    ] = None,
+    dtype: Annotated[
+        str, _option("--dtype", "TYPE", "float32, bfloat16, float16 or float64.")
+    ] = "float32",
+    json: Json = False,
+    html: Html = None,
+    bits: Bits = False,
+    out: Out = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Say how well a language model predicts a text, in numbers that can be compared."""
+    inputs = [f"{glob.escape(str(file))}/**" if file.is_dir() else file for file in files]
+    output = Output(json, html, out, inputs, others=[tokens, words])
+    from crossent.text import score
+
+    _quieten_transformers()
+    result = score(
+        model,
+        files,
+        tokenizer=tokenizer,
+        protocol=protocol,
+        against=against,
+        against_dtype=against_dtype,
+        context=context,
+        stride=stride,
+        batch_size=batch_size,
+        field=field,
+        prompt_field=prompt_field,
+        special_tokens=special_tokens,
+        tokens=tokens,
+        words=words,
+        device=device,
+        dtype=dtype,
+        base=2 if bits else e,
+        encoding=encoding,
+    )
+    output.show(result)
+
+
+def _quieten_transformers() -> None:
+    """Its warnings are for those who train or generate, and its progress bars are for terminals."""
+    from transformers.utils import logging
+
+    logging.set_verbosity_error()
+    if not sys.stderr.isatty():
+        logging.disable_progress_bar()

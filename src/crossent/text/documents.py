@@ -1,0 +1,172 @@
+"""Strings, records, files and folders as one stream of chunks of text, exactly as it was given."""
+
+import codecs
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from contextlib import nullcontext
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from crossent.errors import CrossentError
+from crossent.tables import Table, listing, open_table
+from crossent.tables.scratch import scratch_file
+
+CHUNK = 2**16
+_TABLE_SUFFIXES = {".jsonl", ".ndjson", ".parquet"}
+
+
+class Chunk(NamedTuple):
+    """A part of a document. Only its first chunk has the prompt."""
+
+    document: int
+    name: str | None
+    prompt: str
+    text: str
+    last: bool
+
+
+class _Document(NamedTuple):
+    name: str | None
+    prompt: str
+    read: Callable[[int], str]
+    """Gives up to so many more characters."""
+
+
+class Corpus:
+    """The documents to score, numbered from 1. A `str` is text, and a `Path` names files."""
+
+    def __init__(
+        self, texts: Any, field: str | None, prompt_field: str | None, encoding: str
+    ) -> None:
+        alone = isinstance(texts, str | bytes | os.PathLike) or not isinstance(texts, Iterable)
+        if isinstance(texts, Mapping) or hasattr(texts, "columns"):
+            raise CrossentError("texts is a whole table. Pass its column of strings")
+        if prompt_field and not field:
+            raise CrossentError("--prompt-field needs --field, which names the text to score")
+        try:
+            self.encoding = codecs.lookup(encoding).name
+        except LookupError:
+            raise CrossentError(f"there is no encoding {encoding!r}") from None
+        self.items = [texts] if alone else texts
+        self.field, self.prompt_field = field, prompt_field
+        self.files: set[Path] = set()
+        """Those that have been opened."""
+        self._copies: dict[Path, Path] = {}
+        self._tables: dict[Path, Table] = {}
+
+    def survey(self) -> int | None:
+        """The number of characters, if the input can be read twice.
+
+        Reading is thousands of times faster than scoring, and finds a bad file before it starts.
+        """
+        if not isinstance(self.items, Sized):
+            return None
+        return sum(len(chunk.prompt) + len(chunk.text) for chunk in self.chunks())
+
+    def chunks(self) -> Iterator[Chunk]:
+        numbers = count(1)
+        for position, item in enumerate(self.items):
+            for name, prompt, read in self._documents(item, f"texts[{position}]"):
+                number, text = next(numbers), read(CHUNK)
+                while following := read(CHUNK):
+                    yield Chunk(number, name, prompt, text, last=False)
+                    prompt, text = "", following
+                yield Chunk(number, name, prompt, text, last=True)
+
+    def _documents(self, item: Any, place: str) -> Iterator[_Document]:
+        if isinstance(item, os.PathLike):
+            for path in _files(Path(item).expanduser()):
+                self.files.add(path)
+                yield from self._rows(path, self.field) if self.field else self._whole(path)
+        elif isinstance(item, Mapping):
+            if missing := {self.field, self.prompt_field or self.field} - item.keys():
+                wanted = f"{missing.pop()!r} is not one" if self.field else "name one with field="
+                raise CrossentError(f"{place} has the keys {listing(item)}: {wanted}")
+            yield _in_memory(None, place, item.get(self.prompt_field), item[self.field])
+        elif isinstance(item, tuple) and len(item) == 2:
+            yield _in_memory(None, place, *item)
+        else:
+            yield _in_memory(None, place, None, item)
+
+    def _rows(self, path: Path, field: str) -> Iterator[_Document]:
+        if path not in self._tables:
+            self._tables[path] = open_table(path, encoding=self.encoding)
+        table = self._tables[path]
+        columns = [table.find(name) for name in (self.prompt_field, field) if name]
+        for batch in table.batches(columns):
+            # The cells are taken raw: `Column.text` would trim them.
+            for row, *cells in zip(batch.rows, *(batch[c].cells for c in columns), strict=True):
+                name = f"row {row} of {table.name}"
+                prompt = cells[0].as_py() if self.prompt_field else None
+                yield _in_memory(name, name, prompt, cells[-1].as_py())
+
+    def _whole(self, path: Path) -> Iterator[_Document]:
+        name = "standard input" if str(path) == "-" else str(path)
+        if _TABLE_SUFFIXES & {suffix.lower() for suffix in path.suffixes}:
+            keys = listing(open_table(path, encoding=self.encoding).columns)
+            raise CrossentError(f"{name} holds records. Name their text with --field: {keys}")
+
+        def read(characters: int) -> str:
+            try:
+                return file.read(characters)
+            except UnicodeError as error:
+                raise CrossentError(
+                    f"{name} is not {self.encoding} text. Name its encoding, as in --encoding "
+                    "cp1252 or --encoding utf-16"
+                ) from error
+
+        # A byte order mark says how the file is encoded, and is no part of its text.
+        encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
+        with self._rereadable(path).open(encoding=encoding, newline="") as file:
+            yield _Document(name, "", read)
+
+    def _rereadable(self, path: Path) -> Path:
+        """The file itself, or a temporary copy of a pipe."""
+        if path not in self._copies and (str(path) == "-" or not path.is_file()):
+            self._copies[path] = scratch_file(owner=self)
+            source = nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb")
+            with source as pipe, self._copies[path].open("wb") as copy:
+                shutil.copyfileobj(pipe, copy)
+        return self._copies.get(path, path)
+
+
+def _files(path: Path) -> list[Path]:
+    """The file, or all that a folder holds, by name and without the hidden ones."""
+    if str(path) != "-" and not path.exists():
+        raise CrossentError(f"there is no file {path}")
+    if not path.is_dir():
+        return [path]
+    files = sorted(
+        file
+        for file in path.rglob("*")
+        if file.is_file() and not any(part[0] == "." for part in file.relative_to(path).parts)
+    )
+    if not files:
+        raise CrossentError(f"the folder {path} has no files")
+    return files
+
+
+def _in_memory(name: str | None, place: str, prompt: object, text: object) -> _Document:
+    whole, done = _checked(text, place), 0
+
+    def read(characters: int) -> str:
+        nonlocal done
+        done += characters
+        return whole[done - characters : done]
+
+    return _Document(name, _checked(prompt, place), read)
+
+
+def _checked(text: object, place: str) -> str:
+    if text is None:
+        return ""
+    if not isinstance(text, str):
+        raise CrossentError(f"{place} holds {type(text).__name__}, not text")
+    try:
+        text.encode()
+    except UnicodeError as error:
+        raise CrossentError(f"{place} is not valid Unicode: {error}") from error
+    return text

@@ -1,0 +1,129 @@
+"""A causal model as a function from windows to logits, which a `Head` stands in for if it can."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from crossent.errors import CrossentError
+from crossent.text.loading import Loaded
+from crossent.text.result import Model
+from crossent.torch import Head, products
+from crossent.torch.probing import OutputLayer, UnsupportedModelError, output_layer, trial
+
+_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "n_ctx")
+
+
+@dataclass(frozen=True, eq=False)
+class LanguageModel:
+    """A model that has been tried. Without a `layer`, it is scored from its own logits."""
+
+    module: Any
+    description: Model
+    layer: OutputLayer | None
+    outcomes: int
+
+    @property
+    def longest_context(self) -> int | None:
+        config = self.module.config.get_text_config()
+        lengths = (getattr(config, key, None) for key in _CONTEXT_KEYS)
+        return next((each for each in lengths if isinstance(each, int) and each > 0), None)
+
+    @property
+    def embeddings(self) -> int:
+        """How many tokens it can both read and predict."""
+        known = getattr(self.module.get_input_embeddings(), "num_embeddings", self.outcomes)
+        return min(known, self.outcomes)
+
+    def logits(self, inputs: Tensor, rows: Tensor, most: int) -> Iterator[Tensor | Head]:
+        """The logits at these places of the flattened inputs, at most so many rows at a time."""
+        module, layer = self.module, self.layer
+        with trial(module), _FastProducts():
+            outputs = _hidden(module, layer, inputs) if layer else _logits(module, inputs)
+        outputs = outputs.flatten(0, 1)
+        for some in rows.to(outputs.device).tensor_split(-(-len(rows) // most)):
+            yield layer.head(outputs[some]) if layer else outputs[some]
+
+
+def tried(loaded: Loaded) -> LanguageModel:
+    """Check that the model is causal, and whether a `Head` gives its logits."""
+    module, layer = loaded.module, None
+    with trial(module), as_reported(module):
+        try:
+            first, second = _logits(module, torch.tensor([[1, 2, 3, 4], [1, 2, 5, 6]])).float()
+        except (AttributeError, TypeError, ValueError) as error:
+            raise CrossentError(f"{loaded.name} is not a causal language model: {error}") from error
+        with suppress(UnsupportedModelError):
+            layer = output_layer(module)
+    # The first two places may differ by rounding, which is little beside what the others do.
+    change = (first - second).nan_to_num(0, 0, 0).abs().amax(-1)
+    if change[:2].max() > max(1e-3, torch.finfo(module.dtype).eps ** 0.5) * change[2:].max():
+        raise CrossentError(
+            f"{loaded.name} is not a causal language model: it sees the tokens it is to predict"
+        )
+    dtype = str(module.dtype).removeprefix("torch.")
+    description = Model(loaded.name, loaded.revision, dtype, str(module.device), layer is not None)
+    return LanguageModel(module, description, layer, first.shape[-1])
+
+
+def as_reported(module: Any) -> torch.autocast:
+    """Keeps a caller's autocast from changing the type that the result names."""
+    return torch.autocast(module.device.type, enabled=False)
+
+
+def _logits(module: Any, inputs: Tensor) -> Tensor:
+    # Padding is on the right, where a causal model cannot see it. A full mask says so, and lets
+    # attention skip the half that lies in the future.
+    inputs = inputs.to(module.device)
+    mask = torch.ones_like(inputs)
+    logits: Tensor = module(
+        input_ids=inputs, attention_mask=mask, use_cache=False, return_dict=True
+    ).logits
+    return logits
+
+
+class _Reached(Exception):
+    """Carries the hidden states out of a model, before it makes logits of them."""
+
+
+def _hidden(module: Any, layer: OutputLayer, inputs: Tensor) -> Tensor:
+    def stop(linear: Any, arguments: tuple[Tensor]) -> None:
+        raise _Reached(arguments[0])
+
+    try:
+        with layer.linear.register_forward_pre_hook(stop):
+            _logits(module, inputs)
+    except _Reached as reached:
+        hidden: Tensor = reached.args[0]
+    return hidden
+
+
+class _FastProducts(TorchFunctionMode):
+    """Sends a model's linear layers by the route of `products.linear`, without changing it."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if func is torch.nn.functional.linear and not kwargs and _are_plain(args):
+            if args[1].ndim == 2:
+                rows = products.linear(args[0].reshape(-1, args[0].shape[-1]), *args[1:])
+                return rows.view(*args[0].shape[:-1], len(args[1]))
+        # GPT-2 and its kin store their weights transposed.
+        elif func is torch.addmm and not kwargs and _are_plain(args) and args[0].ndim == 1:
+            bias, inputs, weight = args
+            if len(bias) == weight.shape[1]:
+                return products.linear(inputs, weight.T, bias)
+        return func(*args, **(kwargs or {}))
+
+
+def _are_plain(tensors: Sequence[Any]) -> bool:
+    """Quantised weights are subclasses, or have other types, and bring their own products."""
+    return all(
+        type(each) in (Tensor, torch.nn.Parameter) and each.is_cpu and each.dtype == torch.float32
+        for each in tensors
+        if each is not None
+    )

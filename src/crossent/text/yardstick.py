@@ -1,0 +1,27 @@
+"""What is learnt of the text without a model: its number of documents, and its size under xz."""
+
+import lzma
+from collections.abc import Iterable, Iterator
+
+from crossent.text.documents import Chunk
+
+
+class Yardstick:
+    """Compresses the text that passes by, as `xz -6e` would: up to 8 MiB, that equals `xz -9e`."""
+
+    def __init__(self) -> None:
+        self._xz = lzma.LZMACompressor(preset=6 | lzma.PRESET_EXTREME)
+        self._bytes = self._compressed = self.documents = 0
+
+    def watch(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        for chunk in chunks:
+            data = chunk.text.encode()
+            self._bytes += len(data)
+            self._compressed += len(self._xz.compress(data))
+            self.documents += chunk.last
+            yield chunk
+        self._compressed += len(self._xz.flush())
+
+    @property
+    def bits_per_byte(self) -> float:
+        return 8 * self._compressed / self._bytes
