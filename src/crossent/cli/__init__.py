@@ -1,5 +1,7 @@
 """The `crossent` command. Each subcommand parses its options, calls the library and prints."""
 
+import atexit
+import gc
 import importlib
 import io
 import sys
@@ -52,6 +54,9 @@ def main(args: Sequence[str] | None = None) -> None:
     """Run the command and exit: with 0, or with 2 and a message on standard error."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    # Searching what imports create, for cycles that are not there, is a fifth of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         _app()(args, prog_name="crossent")
     except (CrossentError, OSError) as error:

@@ -1,6 +1,5 @@
 """`crossent score`: judge a file of predictions."""
 
-import gc
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -82,8 +81,7 @@ def score(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Say how good a model's predictions are, and where and why they lose."""
-    with _uncollected():
-        from crossent import scoring
+    from crossent import scoring
 
     output = Output(json, html, out, inputs=[*files, truth, against], others=[rows])
     with _progress() as progress:
@@ -110,17 +108,6 @@ def score(
             progress=progress,
         )
     output.show(result)
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Keep the collector off what is imported: searching it is a fifth of a small file's time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 @contextmanager

@@ -25,9 +25,11 @@ def _surprise(xp: Operations, q: Beliefs, y: Value) -> Value:
     return xp.where(q.possible(y), q.surprise(y), inf)
 
 
-def surprise_at(xp: Operations, q: Weights | Softmax, beliefs: Beliefs, label: Labels) -> Value:
+def surprise_at(
+    xp: Operations, q: Weights | Softmax, label: Labels, most: Value | None = None
+) -> Value:
     y = xp.pick(q.values, label)
-    return checked(xp, xp.where(y == y, _surprise(xp, beliefs, y), nan), q)
+    return checked(xp, xp.where(y == y, _surprise(xp, _clipped(xp, q, most), y), nan), q)
 
 
 def _entropy(xp: Operations, p: Weights | Softmax) -> Value:
@@ -82,8 +84,7 @@ def entropy_and_kl(xp: Operations, truth: Rows, model: Rows) -> tuple[Value, Val
 
 @per_row()
 def nll(xp: Operations, label: Labels, model: Rows, most: Value | None = None) -> Value:
-    q = normalise(xp, model)
-    return surprise_at(xp, q, _clipped(xp, q, most), label)
+    return surprise_at(xp, normalise(xp, model), label, most)
 
 
 @per_row()

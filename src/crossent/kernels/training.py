@@ -52,7 +52,7 @@ def token_statistics(
         if "entropy" in names:
             found["entropy"] = checked(xp, q.entropy, q)
         if label is not None:
-            found["nll"] = statistics.surprise_at(xp, q, q, label)
+            found["nll"] = statistics.surprise_at(xp, q, label)
         if soft is not None:
             found["soft"], found["soft_mass"] = _soft_loss(xp, q, soft, logits.values)
     if teacher is not None:

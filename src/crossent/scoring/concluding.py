@@ -1,8 +1,8 @@
 """From the summary of all the rows to a `Score`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from math import inf, isfinite, isnan, nan
+from math import inf, isclose, isfinite, isnan, nan
 
 import numpy as np
 
@@ -24,6 +24,8 @@ from crossent.scoring.summary import Summary
 
 # 1 − p is far better when it saves this share of the loss.
 _FAR_BETTER = 0.1
+# Few models are right in each of so many rows.
+_SELDOM_ALL_RIGHT = 100
 
 
 @compile_from(inf)
@@ -37,6 +39,7 @@ def conclude(job: Job, total: Summary, unit: Unit) -> Score:
     sample = Sample.of(total.sample, possible or 0.0)
     forecast = Forecast(sample.forecast, job.model.logits)
     q = probabilities_of(forecast)
+    forecast = forecast if forecast.logits else Forecast(q, logits=False)
     calibration, held_out = calibrate(sample, forecast, classes, loss.mean)
     worst = _worst_rows(total, classes, unit)
     interval = _interval(loss, unit)
@@ -73,7 +76,7 @@ def conclude(job: Job, total: Summary, unit: Unit) -> Score:
         groups=_groups(total, unit),
         worst_rows=worst,
         against=_comparison(job, total, difference, unit) if job.rival else None,
-        warnings=_warnings(job, sample, q, unit),
+        warnings=(*_label_warnings(job, total), *_warnings(job, sample, q, unit)),
         _charts=(reliability(sample, q, held_out, classes), spread(sample, unit)),
     )
 
@@ -183,6 +186,15 @@ def _comparison(job: Job, total: Summary, difference: Estimate, unit: Unit) -> C
         defeats=total.defeats,
         impossible_rows=total.rival_impossible,
     )
+
+
+def _label_warnings(job: Job, total: Summary) -> Iterator[str]:
+    truth = job.model.layout.truth
+    if np.count_nonzero(total.classes[0]) == 1:
+        if total.unscored:
+            yield f"{truth} holds one outcome only. If an empty cell means the other, write that in."
+    elif total.rows >= _SELDOM_ALL_RIGHT and isclose(total.hits, total.weight):
+        yield f"{truth} is the likeliest class in every row. Is it the model's own pick?"
 
 
 def _warnings(job: Job, sample: Sample, q: Floats, unit: Unit) -> tuple[str, ...]:

@@ -7,66 +7,51 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crossent.distributions import Rows
-from crossent.kernels import Labels, compile_from, statistics
+from crossent.kernels import Labels, Operations, Value, per_row, statistics
+from crossent.kernels.normalising import normalise
 from crossent.scoring.reading import Floats, Forecast, Truth
-
-# Above this probability, the digits of the surprise are in the other classes' probabilities.
-_NEAR_CERTAIN = 1 - 1e-6
 
 
 @dataclass(frozen=True)
 class Judgement:
     """A model's figures for each row. Classes that tie for its pick share the `hit`."""
 
-    probabilities: Floats
     surprise: Floats
     hit: Floats
     brier: Floats
 
 
+@per_row(outputs=3)
+def _judgement(
+    xp: Operations, truth: Labels | Rows, model: Rows, most: Value | None
+) -> tuple[Value, Value, Value]:
+    q = normalise(xp, model)
+    top = xp.max(lambda y: y, q.values)
+    if isinstance(truth, Labels):
+        surprise = statistics.surprise_at(xp, q, label=truth, most=most)
+        chances = xp.each(lambda mark: xp.where(mark, 1.0, 0.0), xp.marks(q.values, truth))
+    else:
+        surprise = statistics.cross_entropy.program(xp, truth, model, most)
+        chances = truth.values
+
+    def terms(chance: Value, y: Value) -> tuple[Value, Value, Value]:
+        picked, error = xp.where(y == top, 1.0, 0.0), q.probability(y) - chance
+        return picked, picked * chance, error * error
+
+    ties, hits, squares = xp.sum(terms, chances, q.values)
+    return surprise, hits / ties, squares
+
+
 def judge(truth: Truth, forecast: Forecast, clip: float | None) -> Judgement:
     """Compare a forecast with the truth, row by row."""
-    q = probabilities_of(forecast)
-    top = q.max(axis=1)
-    picked = q == top[:, None]
-    ties = 1.0 if np.count_nonzero(picked) == len(q) else picked.sum(axis=1, dtype=np.int32)
-    if truth.ndim == 1:
-        given = pick(q, truth)
-        hit = (given == top) / ties
-        brier = np.maximum(_dot(q, q) - 2 * given + 1, 0)
-    else:
-        given = None
-        hit = _dot(truth, picked) / ties
-        brier = _dot(q - truth, q - truth)
+    given = Rows(truth) if truth.ndim == 2 else Labels(truth)
+    surprise, hit, squares = _judgement(given, _rows(forecast), -log(clip) if clip else None)
     # With two classes the custom is to count the error of one of them.
-    brier = brier / 2 if q.shape[1] == 2 else brier
-    return Judgement(q, surprise_at(truth, forecast, clip, given), hit, brier)
-
-
-def surprise_at(
-    truth: Truth, forecast: Forecast, clip: float | None, given: Floats | None = None
-) -> Floats:
-    """The cross-entropy of each row. `given` is the probability of each label, if it is at hand."""
-    most = -log(clip) if clip else None
-    if truth.ndim == 2:
-        surprise = statistics.cross_entropy(Rows(truth), _rows(forecast), most)
-    elif forecast.logits or clip:
-        surprise = statistics.nll(Labels(truth), _rows(forecast), most)
-    else:
-        # One logarithm a row is so little work that a compiler would never repay its loading.
-        given = pick(forecast.values, truth) if given is None else given
-        with compile_from(np.inf):
-            surprise = statistics.surprise_of_event(given)
-        sure = np.flatnonzero(given > _NEAR_CERTAIN)
-        if len(sure):
-            surprise[sure] = statistics.nll(Labels(truth[sure]), Rows(forecast.values[sure]))
-    return np.asarray(surprise)
+    return Judgement(surprise, hit, squares / 2 if forecast.values.shape[1] == 2 else squares)
 
 
 def probabilities_of(forecast: Forecast) -> Floats:
-    """The forecast as probabilities."""
-    if not forecast.logits:
-        return forecast.values
+    """The forecast as probabilities that sum to 1."""
     return np.asarray(statistics.probabilities(_rows(forecast)))
 
 
@@ -83,16 +68,9 @@ def as_chances(truth: Truth, classes: int) -> Floats:
 
 
 def pick(matrix: Floats, columns: NDArray[np.intp]) -> Floats:
-    """One element of each row. A flat index is three times as fast as a pair of indices."""
-    rows = np.arange(len(matrix))
-    by_column = matrix.flags.f_contiguous
-    places = columns * len(matrix) + rows if by_column else rows * matrix.shape[1] + columns
-    return np.asarray(matrix.ravel("F" if by_column else "C").take(places))
+    """One element of each row."""
+    return np.asarray(matrix[np.arange(len(matrix)), columns])
 
 
 def _rows(forecast: Forecast) -> Rows:
     return Rows(forecast.values, "logits" if forecast.logits else "probabilities")
-
-
-def _dot(left: Floats, right: Floats | NDArray[np.bool_]) -> Floats:
-    return np.asarray(np.einsum("ij,ij->i", left, right))

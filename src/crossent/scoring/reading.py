@@ -130,7 +130,7 @@ class Reader:
         return np.array([1 - values, values]).T
 
     def _distributions(self, batch: Batch, part: Part, values: Floats) -> tuple[Floats, int]:
-        """Rows divided by their sums, and how many of those were off by rounding."""
+        """Rows whose sums the kernels accept, and how many were further off by rounding."""
         with np.errstate(invalid="ignore", over="ignore"):
             totals = values.sum(axis=1)
         gaps = np.abs(totals - 1)
@@ -141,7 +141,9 @@ class Reader:
             wrong = self.roundings[part].unexplained(values.T.take(off, axis=1).T, gaps[off])
             if len(wrong):
                 self._refuse(batch, part, values, int(off[wrong[0]]))
-        return values / totals[:, None], len(off)
+        # The kernels divide the model's rows by their sums.
+        as_given = part is self.layout.model and gaps.max(initial=0) < _PLAIN_SUM / 2
+        return values if as_given else values / totals[:, None], len(off)
 
     def _refuse(self, batch: Batch, part: Part, values: Floats, index: int) -> NoReturn:
         """Say what is wrong with a row."""

@@ -1,6 +1,6 @@
 """One batch, read and judged: all that is known about each of its rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from crossent.errors import TableError
 from crossent.scoring.job import Job
-from crossent.scoring.judging import Judgement, as_chances, judge, pick, surprise_at
+from crossent.scoring.judging import Judgement, as_chances, judge, pick, probabilities_of
 from crossent.scoring.reading import Floats, Forecast, Outcomes, Reader, Truth, weights_in
 from crossent.tables import Batch
 from crossent.tables.buffers import from_numpy, from_texts
@@ -48,7 +48,8 @@ class Scored:
         A soft label shows as its likeliest class or, in a yes-or-no column, as its chance of yes.
         """
         layout, truth = self.job.model.layout, self.truth[rows]
-        names, q = from_texts(layout.classes.names), self.judgement.probabilities[rows]
+        names = from_texts(layout.classes.names)
+        q = probabilities_of(replace(self.forecast, values=self.forecast.values[rows]))
         codes = truth if truth.ndim == 1 else truth.argmax(axis=1)
         labels = names.take(from_numpy(codes))
         if truth.ndim == 2 and layout.truth.form == "single":
@@ -72,7 +73,9 @@ def score_batch(job: Job, batch: Batch, rival_batch: Batch) -> tuple[Scored | No
     forecast, clip = job.model.forecast(batch), job.clip
     rescaled = max(forecast.rescaled, outcomes.rescaled)
     weights = weights_in(batch[job.extras["weight"]]) if "weight" in job.extras else None
-    rival = surprise_at(theirs.truth, job.rival.forecast(rival_batch), clip) if job.rival else None
+    rival = (
+        judge(theirs.truth, job.rival.forecast(rival_batch), clip).surprise if job.rival else None
+    )
     judgement = judge(outcomes.truth, forecast, clip)
     scored = Scored(job, batch, outcomes.truth, forecast, judgement, weights, rival, rescaled)
     return scored, outcomes

@@ -22,6 +22,8 @@ from crossent.tables import Batch
 MOST_GROUPS = 1_000_000
 # By this many values, NumPy has spent about as long as the compiler takes to load.
 _COMPILE_AFTER = 1 << 22
+# Files of this size have that many, so they take the compiled kernels from their first row.
+_LARGE_FILES = 1 << 25
 _MOST_WORKERS = 4
 
 Reduced = tuple[Summary, pa.RecordBatch | None]
@@ -31,12 +33,17 @@ def reduce_batch(
     job: Job, batch: Batch, rival_batch: Batch, sample_floor: float, rows_unit: Unit | None
 ) -> Reduced:
     """A batch's summary and, given a unit, its lines for the file of rows."""
-    early = batch.rows[-1] * len(job.model.layout.classes) < _COMPILE_AFTER
-    with compile_from(inf) if early else nullcontext():
+    with nullcontext() if _repays_compiling(job, batch) else compile_from(inf):
         scored, outcomes = score_batch(job, batch, rival_batch)
         summary = Summary() if scored is None else summarise(scored, sample_floor)
     records = None if rows_unit is None else row_records(job, batch, outcomes, scored, rows_unit)
     return replace(summary, unscored=len(batch) - summary.rows), records
+
+
+def _repays_compiling(job: Job, batch: Batch) -> bool:
+    values = batch.rows[-1] * len(job.model.layout.classes)
+    size = sum(map(os.path.getsize, job.model.table.files)) if values < _COMPILE_AFTER else inf
+    return size >= _LARGE_FILES
 
 
 def run(

@@ -177,7 +177,7 @@ def _worst(scored: Scored) -> Top:
         "id": np.array(ids, object),
         "label": np.array(labels.to_pylist(), object),
         "probability": probability,
-        "pick": scored.judgement.probabilities[rows].argmax(axis=1),
+        "pick": scored.forecast.values[rows].argmax(axis=1),
         "surprise": scored.judgement.surprise[rows],
     }
     return Top(WORST_ROWS, (records,))

@@ -1,10 +1,12 @@
 """A score in words and tables, from its conclusion down."""
 
 from collections.abc import Iterator, Sequence
-from math import inf
+from math import inf, log
 
 from crossent.report import (
+    BITS,
     MOST_ROWS,
+    NATS,
     Block,
     Figure,
     Figures,
@@ -51,6 +53,11 @@ def _amount(score: Score, value: float) -> str:
     return counted(value, score.unit.removesuffix("s"))
 
 
+def _in_other_unit(score: Score) -> str:
+    own, other = (BITS, NATS) if score.unit == BITS.name else (NATS, BITS)
+    return f"or {other.label(score.cross_entropy * log(own.base))}"
+
+
 def _span(interval: Interval) -> str:
     return f"95% interval {number(interval[0])} to {number(interval[1])}"
 
@@ -73,13 +80,13 @@ def _lead(score: Score) -> str:
 
 
 def _figures(score: Score) -> list[Figure]:
-    finite = score.interval and not score.impossible_rows
+    span = f"; {_span(score.interval)} {score.unit}" if score.interval else ""
     skill = "n/a" if score.skill is None else "-∞" if score.skill == -inf else Percent(score.skill)
     figures = [
         Figure(
             "Cross-entropy",
             _amount(score, score.cross_entropy),
-            _span(score.interval) if finite and score.interval else "",
+            f"{_in_other_unit(score)}{span}" if not score.impossible_rows else "",
         ),
         Figure(
             "Baseline", _amount(score, score.baseline), "always predicting the class frequencies"

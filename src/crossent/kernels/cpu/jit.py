@@ -5,7 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
 from numba.core.codegen import get_host_cpu_features
+from numba.core.runtime import rtsys
 
 
 def has_feature(name: str) -> bool:
@@ -14,10 +16,21 @@ def has_feature(name: str) -> bool:
     return f"+{name}" in (get_host_cpu_features() if chosen is None else chosen).split(",")
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Numba's own cache first loads all that compiling needs, SciPy included: a third of a second.
+
+    Machine code needs only the runtime, and the compiler loads the rest itself if it is called.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
+
 def jit(function: Callable[..., Any]) -> Any:
     """Compile a function that releases the GIL and divides as NumPy does."""
     compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     # Numba tries the package's folder and then the user's cache, and raises if both are read-only.
     with suppress(RuntimeError):
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return compiled
