@@ -46,14 +46,16 @@ def _blocks(weight: Tensor, size: int = _BLOCK) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, len(weight), size))
 
 
-def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(
+    inputs: Tensor, weight: Tensor, bias: Tensor | None = None, *, onednn_from: int = _ONEDNN_FROM
+) -> Tensor:
     """inputs @ weight.T + bias, in the type of the inputs.
 
     PyTorch sends float32 to MKL, which on AMD processors runs at half the speed of oneDNN.
     """
     weight, bias = weight.to(inputs.dtype), None if bias is None else bias.to(inputs.dtype)
     onednn = torch.backends.mkldnn
-    large = len(inputs) * weight.numel() >= _ONEDNN_FROM
+    large = len(inputs) * weight.numel() >= onednn_from
     if inputs.dtype == torch.float32 and large and onednn.is_available() and onednn.enabled:
         return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")  # type: ignore[no-any-return]
     return torch.nn.functional.linear(inputs, weight, bias)
