@@ -1,18 +1,21 @@
 """What the tests of the training losses share."""
 
 import torch
+from devices import DEVICE
 from torch.testing import assert_close
 
 
 def random(*shape, dtype=torch.float64, seed=0, spread=1.0):
     generator = torch.Generator().manual_seed(seed + sum(shape))
-    return (spread * torch.randn(shape, generator=generator, dtype=torch.float64)).to(dtype)
+    normal = torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
+    return (spread * normal).to(DEVICE, dtype)
 
 
 def labels(classes, *shape, ignored=0.25):
     generator = torch.Generator().manual_seed(classes)
-    target = torch.randint(classes, shape, generator=generator)
-    return target.where(torch.rand(shape, generator=generator) >= ignored, -100)
+    target = torch.randint(classes, shape, generator=generator, device="cpu")
+    kept = torch.rand(shape, generator=generator, device="cpu") >= ignored
+    return target.where(kept, -100).to(DEVICE)
 
 
 def with_gradients(function, *tensors):

@@ -3,13 +3,14 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from devices import DEVICE, ON_TRITON
 from torch.testing import assert_close
 from training import assert_same, kl, labels, random, with_gradients
 
 import crossent
 from crossent import CrossentError, Logits
 from crossent.kernels import reference
-from crossent.torch import Head, cross_entropy, distillation_loss, products, token_stats
+from crossent.torch import Head, cross_entropy, distillation_loss, token_stats
 
 CLASSES = 75
 TARGET = labels(CLASSES, 3, 7, ignored=0)
@@ -67,7 +68,7 @@ def test_large_tensors_take_the_kernels_in_any_type(dtype, monkeypatch):
     z, w = random(50, 1001, dtype=dtype), random(1001, dtype=dtype)
     exact = with_gradients(kl, z.double(), w.double())
     monkeypatch.delattr(reference, "run")
-    with torch.autocast("cpu"):
+    with torch.autocast(DEVICE):
         found = with_gradients(lambda z, w: crossent.kl_divergence(Logits(z), Logits(w)), z, w)
     assert [each.dtype for each in found] == [torch.float32, dtype, dtype]
     for ours, true in zip(found, exact, strict=True):
@@ -91,7 +92,7 @@ def test_wide_heads_over_several_blocks_and_tiles():
 @pytest.fixture
 def multiplied(monkeypatch):
     """The number of rows in each matrix product."""
-    rows = []
+    rows, products = [], Head(*LAYER)._products
     for name, position in [("fill_logits", 0), ("hidden_gradient", 0), ("add_weight_gradient", 1)]:
 
         def counted(*arguments, product=getattr(products, name), position=position):  # noqa: B008
@@ -122,7 +123,7 @@ def test_the_products_that_a_loss_costs(multiplied, loss, trained, count):
     result = loss(Head(hidden, weight, tile_bytes=4 * 8 * CLASSES), target)
     if result.requires_grad:
         (2 * result).backward()
-    assert sum(multiplied) == count * (target != -100).sum()
+    assert sum(multiplied) == count * (target.numel() if ON_TRITON else (target != -100).sum())
     assert max(multiplied) <= 4
 
 

@@ -3,9 +3,11 @@
 import inspect
 from math import inf, nan
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from devices import DEVICE
 from torch.testing import assert_close
 from training import assert_same, labels, random, with_gradients
 
@@ -21,6 +23,8 @@ OPTIONS = [
     {"weight": WEIGHT, "label_smoothing": 0.3},
 ]
 REDUCTIONS = ["mean", "sum", "none"]
+LINEAR = getattr(F, "linear_cross_entropy", None)
+with_linear = pytest.mark.skipif(LINEAR is None, reason="this PyTorch has no linear_cross_entropy")
 
 
 @pytest.mark.parametrize(
@@ -28,7 +32,7 @@ REDUCTIONS = ["mean", "sum", "none"]
     [
         (cross_entropy, F.cross_entropy),
         (CrossEntropyLoss, torch.nn.CrossEntropyLoss),
-        (linear_cross_entropy, F.linear_cross_entropy),
+        pytest.param(linear_cross_entropy, LINEAR, marks=with_linear),
     ],
 )
 def test_signatures_begin_as_pytorchs(ours, theirs):
@@ -69,6 +73,7 @@ def test_extra_dimensions(back_end, shape):
     )
 
 
+@with_linear
 @pytest.mark.parametrize("positions", [(), (4,)])
 def test_linear_cross_entropy(positions):
     target = labels(CLASSES, 9, *positions, ignored=0)
@@ -77,7 +82,26 @@ def test_linear_cross_entropy(positions):
         return lambda h, w, b: loss(h, w, target, linear_bias=b, ignore_index=int(target.max()))
 
     layer = random(9, 6), random(CLASSES, *positions, 6), random(CLASSES, *positions)
-    assert_same(of(linear_cross_entropy), of(F.linear_cross_entropy), *layer)
+    assert_same(of(linear_cross_entropy), of(LINEAR), *layer)
+
+
+@with_linear
+def test_one_unbatched_token(back_end):
+    def of(loss):
+        return lambda h, w: loss(h, w, torch.tensor(3), label_smoothing=np.float32(0.25))
+
+    assert_same(of(linear_cross_entropy), of(LINEAR), random(6), random(CLASSES, 6))
+
+
+def test_a_mean_with_nothing_to_divide_by_is_nan():
+    z, target = torch.zeros(5, 3), torch.zeros(5, dtype=torch.long)
+    assert cross_entropy(z, target, torch.tensor([0.0, 1, 1]), label_smoothing=0.1).isnan()
+    assert cross_entropy(z, target, token_count=0).isnan()
+    assert cross_entropy(z, target - 100, token_count=0) == 0
+
+
+def test_a_soft_cap_does_not_hide_overflow():
+    assert cross_entropy(torch.tensor([[inf, 0.0]]), torch.tensor([0]), softcap=30).isnan()
 
 
 def test_soft_targets_are_differentiable(own_operators):
@@ -195,7 +219,7 @@ def test_a_scaled_float16_loss_keeps_its_small_gradients():
     def scaled(logits):
         return lambda h, w: cross_entropy(logits(h, w), target, token_count=1e6) * 2.0**15
 
-    with torch.autocast("cpu", torch.float16):
+    with torch.autocast(DEVICE, torch.float16):
         *_, ours = with_gradients(scaled(Head), *(tensor.float() for tensor in layer))
     *_, exact = with_gradients(scaled(F.linear), *layer)
     assert (ours - exact).norm() < 2e-3 * exact.norm()
@@ -204,7 +228,7 @@ def test_a_scaled_float16_loss_keeps_its_small_gradients():
 @pytest.mark.parametrize("logits", [Head, F.linear])
 def test_under_autocast(rows, logits):
     target, layer = labels(1001, rows), (random(rows, 8).float(), random(1001, 8).float())
-    with torch.autocast("cpu"):
+    with torch.autocast(DEVICE):
         assert_same(
             lambda h, w: cross_entropy(logits(h, w), target),
             lambda h, w: F.cross_entropy(F.linear(h, w), target),

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from devices import DEVICE
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from training import assert_same, labels, random
@@ -66,10 +67,12 @@ def test_inductor_with_changing_sizes_and_options():
         assert_same(
             lambda *t, rest=rest: compiled(*t, *rest), lambda *t, rest=rest: loss(*t, *rest), *layer
         )
-    with pytest.raises(RuntimeError, match="out of bounds"):
-        compiled(
-            *(t.requires_grad_() for t in (random(9, 3), random(7, 3))), torch.full((9,), 7), 0.2
-        )
+    beyond = *(t.requires_grad_() for t in (random(9, 3), random(7, 3))), torch.full((9,), 7), 0.2
+    if DEVICE == "cuda":
+        assert compiled(*beyond).isnan()
+    else:
+        with pytest.raises(RuntimeError, match="out of bounds"):
+            compiled(*beyond)
 
 
 @pytest.mark.parametrize("name", ["logits", "head", "stats"])

@@ -7,6 +7,7 @@ does and compile that. So the arithmetic is written once, and is the same on eve
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -29,6 +30,13 @@ class Labels(NamedTuple):
     """Marks a kernel's argument as one column index for each row, to be kept as an integer."""
 
     values: Array
+
+
+class Each(NamedTuple):
+    """How the compiled back ends hold the row that `each` gives."""
+
+    term: Term
+    rows: tuple[Row, ...]
 
 
 class Operations(Protocol):
@@ -69,6 +77,18 @@ class Operations(Protocol):
 
     def log1p(self, x: Value) -> Value:
         """log(1 + x), for a finite x above −1."""
+
+
+class Online(ABC):
+    """A back end that has no cache to hold a row, and so finds its maximum while it sums."""
+
+    @abstractmethod
+    def max_and_sums(self, terms: Term, moved: Callable[..., Any], row: Row) -> tuple[Value, Any]:
+        """The largest x, or the lowest finite number; and the sums of `terms(x, largest)`.
+
+        The terms of −∞ must be 0. When the largest so far rises, the sums so far become
+        `moved(sums, old, new)`.
+        """
 
 
 class Recorder(Protocol):

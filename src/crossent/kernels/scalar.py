@@ -34,49 +34,58 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 class Source:
-    """`Operations` that write the body of a Python function."""
-
-    bits = 64
+    """The body of a function, a line at a time. Each `{}` in a template takes a value."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
         self._indent = " "
 
-    def _line(self, template: str, *values: Value) -> None:
-        codes = (each.code if isinstance(each, Traced) else repr(float(each)) for each in values)
+    def constant(self, number: float) -> str:
+        return repr(number)
+
+    def line(self, template: str, *values: Value) -> None:
+        codes = [v.code if isinstance(v, Traced) else self.constant(float(v)) for v in values]
         self.lines.append(self._indent + template.format(*codes))
 
-    def _variable(self, suffix: str = "") -> Traced:
+    def variable(self, suffix: str = "") -> Traced:
         return Traced(self, f"v{len(self.lines)}{suffix}")
 
-    def _assign(self, template: str, *values: Value) -> Traced:
-        variable = self._variable()
-        self._line("{} = " + template, variable, *values)
+    def assign(self, template: str, *values: Value) -> Traced:
+        variable = self.variable()
+        self.line("{} = " + template, variable, *values)
         return variable
 
     @contextmanager
-    def _block(self, template: str, *values: Value) -> Iterator[None]:
-        self._line(template + ":", *values)
+    def indented(self, template: str, *values: Value) -> Iterator[None]:
+        self.line(template + ":", *values)
         self._indent += " "
         yield
         self._indent = self._indent[:-1]
 
+    def apply(self, operator: str, left: Value, right: Value) -> Traced:
+        return self.assign(f"{{}} {operator} {{}}", left, right)
+
+
+class Floats(Source):
+    """`Operations` as Python on lists of floats."""
+
+    bits = 64
+
     def _fold(self, update: str, start: float, term: Term, rows: tuple[Row, ...]) -> Any:
-        items = [self._variable(f"_item{n}") for n in range(len(rows))]
+        items = [self.variable(f"_item{n}") for n in range(len(rows))]
         slots = ", ".join(["{}"] * len(rows))
         header, indent = len(self.lines), self._indent
         source = slots if len(rows) == 1 else f"zip({slots})"
-        with self._block(f"for {slots} in {source}", *items, *rows):
+        with self.indented(f"for {slots} in {source}", *items, *rows):
             terms = as_tuple(term(*items))
-            totals = [self._variable(f"_total{n}") for n in range(len(terms))]
+            totals = [self.variable(f"_total{n}") for n in range(len(terms))]
             for total, value in zip(totals, terms, strict=True):
-                self._line(update, total, value)
+                self.line(update, total, value)
         self.lines.insert(header, indent + "".join(f"{t.code} = " for t in totals) + repr(start))
         return from_tuple(totals)
 
     def apply(self, operator: str, left: Value, right: Value) -> Traced:
-        operator = {"&": "and", "|": "or"}.get(operator, operator)
-        return self._assign(f"{{}} {operator} {{}}", left, right)
+        return super().apply({"&": "and", "|": "or"}.get(operator, operator), left, right)
 
     def sum(self, term: Term, *rows: Row) -> Any:
         return self._fold("{0} += {1}", 0.0, term, rows)
@@ -94,31 +103,31 @@ class Source:
         raise NotImplementedError("only the array back ends take labels")
 
     def length(self, row: Row) -> Value:
-        return self._assign("len({})", row)
+        return self.assign("len({})", row)
 
     def where(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
-        return self._assign("{} if {} else {}", chosen, condition, otherwise)
+        return self.assign("{} if {} else {}", chosen, condition, otherwise)
 
     def shortcut(self, quick: Quick, full: Callable[[], Value]) -> Value:
         sound, value = quick()
-        result = self._assign("{}", value)
-        with self._block("if not {}", sound):
-            self._line("{} = {}", result, full())
+        result = self.assign("{}", value)
+        with self.indented("if not {}", sound):
+            self.line("{} = {}", result, full())
         return result
 
     def exp(self, x: Value) -> Value:
-        return self._assign("exp({})", x)
+        return self.assign("exp({})", x)
 
     def log(self, x: Value) -> Value:
-        return self._assign("log({})", x)
+        return self.assign("log({})", x)
 
     def log1p(self, x: Value) -> Value:
-        return self._assign("log1p({})", x)
+        return self.assign("log1p({})", x)
 
 
 @cache
 def _function(kernel: Kernel, *forms: Form) -> Callable[..., Any]:
-    xp = Source()
+    xp = Floats()
     names = [f"row{n}" for n in range(len(forms))]
     rows = [Rows(Traced(xp, name), form) for name, form in zip(names, forms, strict=True)]
     results = ", ".join(result.code for result in as_tuple(kernel.program(xp, *rows)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import inf, nan
 
 from crossent.distributions import Rows
-from crossent.kernels.operations import Operations, Row, Value
+from crossent.kernels.operations import Online, Operations, Row, Value
 from crossent.kernels.series import NEAR, excess
 
 
@@ -50,15 +50,25 @@ class Softmax:
 
 def _read_logits(xp: Operations, logits: Row, with_moment: bool) -> tuple[Value, ...]:
     """The top logit, Σ e^(z − top) − 1 and, on request, Σ e^(z − top)·(z − top)."""
-    top = largest(xp, logits)
 
-    def terms(z: Value) -> tuple[Value, ...]:
+    def terms(z: Value, top: Value) -> tuple[Value, ...]:
         weight, at_top = xp.exp(z - top), z == top
         moment = [weight * xp.where(z - top > -inf, z - top, 0.0)] if with_moment else []
         return xp.where(at_top, 0.0, weight), xp.where(at_top, weight, 0.0), *moment
 
+    def moved(sums: list[Value], old_top: Value, top: Value) -> tuple[Value, ...]:
+        """To a new top, the old one is one more logit, whose terms rescale the sums."""
+        (below, ties, *moment), (fallen, tied, *drop) = sums, terms(old_top, top)
+        weight = fallen + tied
+        moment = [moment[0] * weight + (below + ties) * drop[0]] if with_moment else []
+        return below * weight + ties * fallen, ties * tied, *moment
+
+    if isinstance(xp, Online):
+        top, (below, ties, *moment) = xp.max_and_sums(terms, moved, logits)
+    else:
+        top = largest(xp, logits)
+        below, ties, *moment = xp.sum(lambda z: terms(z, top), logits)
     # The top logit's own term, 1, stays out of the sum, where it would swallow a small rest.
-    below, ties, *moment = xp.sum(terms, logits)
     return top, below + (ties - 1), *moment
 
 
@@ -83,7 +93,8 @@ def _squashed(xp: Operations, rows: Rows, z: Value) -> Value:
     x = z * ((1.0 if rows.scale is None else rows.scale) / rows.softcap)
     rises = x > 0
     size = half_tanh(xp, xp.where(rises, x, -x) * 2)
-    return xp.where(rises, size, -size)
+    # The cap must not hide an overflow from a gradient scaler.
+    return xp.where(z < inf, xp.where(rises, size, -size), nan)
 
 
 def half_tanh(xp: Operations, gap: Value) -> Value:

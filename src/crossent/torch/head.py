@@ -4,21 +4,25 @@ from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
 from math import inf
+from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from crossent.distributions import Deferred
 from crossent.errors import CrossentError, ShapeError
+from crossent.kernels.cuda import products as gpu_products
+from crossent.kernels.tensors import launch
 from crossent.torch import products, tiled
-from crossent.torch.tiles import Tile
+from crossent.torch.tiles import Source, Tile
 
 TILE_BYTES = 2**27
+# Each tile reads and writes the whole gradient of the weights: on a GPU, thousands of rows pay.
+GPU_TILE_BYTES = 2**30
 
 
 @dataclass(frozen=True, eq=False)
-class Head(Deferred):
+class Head(Source):
     """The logits softcap·tanh(scale·(hidden @ weight.T + bias)/softcap), a tile of rows at a time.
 
     `hidden` is (..., features), `weight` is (outcomes, features) and `bias` is (outcomes,). A tile
@@ -60,7 +64,7 @@ class Head(Deferred):
         return (*self.hidden.shape[:-1], self.weight.shape[0])
 
     def parts(self) -> tuple[Any, ...]:
-        return self.hidden, self.weight, self.bias, self.tile_bytes
+        return self.hidden, self.weight, self.bias, self.tile_bytes and int(self.tile_bytes)
 
     @classmethod
     def from_parts(cls, *parts: Any) -> Head:
@@ -68,6 +72,9 @@ class Head(Deferred):
 
     def whole(self) -> Tensor:
         return torch.nn.functional.linear(self.hidden, self.weight, self.bias)
+
+    def logits(self) -> Tensor:
+        return scaled_and_capped(self.whole(), self.scale, self.softcap)
 
     def back_end(self) -> Any:
         return tiled
@@ -86,23 +93,36 @@ class Head(Deferred):
         return Head(hidden.expand(*batch, -1), weight, bias, tile_bytes=tile_bytes)
 
     def tile_dtype(self) -> torch.dtype:
-        return products.tile_dtype(self.weight)
+        dtype: torch.dtype = self._products.tile_dtype(self.weight)
+        return dtype
 
     def tile_rows(self) -> int:
         row = len(self.weight) * self.tile_dtype().itemsize
-        return max(1, int(self.tile_bytes or TILE_BYTES) // row)
+        return max(1, int(self.tile_bytes or default_tile_bytes(self.device)) // row)
 
     def fill(self, logits: Tensor, tile: Tile) -> None:
-        products.fill_logits(logits, tile.take(self.hidden), self.weight, self.bias)
+        self._products.fill_logits(logits, tile.take(self.hidden), self.weight, self.bias)
 
     def add_gradients(self, totals: dict[int, Tensor], slopes: Tensor, tile: Tile) -> None:
         hidden, weight, bias = (totals.get(id(part)) for part in self.parts()[:3])
         if hidden is not None:
-            tile.put(hidden, products.hidden_gradient(slopes, self.weight))
+            tile.put(hidden, self._products.hidden_gradient(slopes, self.weight))
         if weight is not None:
-            products.add_weight_gradient(weight, slopes, tile.take(self.hidden))
+            self._products.add_weight_gradient(weight, slopes, tile.take(self.hidden))
         if bias is not None:
-            bias += slopes.sum(0)
+            self._products.add_bias_gradient(bias, slopes)
+
+    @property
+    def _products(self) -> Any:
+        return gpu_products if launch.uses_triton(self.device) else products
+
+
+def default_tile_bytes(device: torch.device) -> int:
+    return GPU_TILE_BYTES if launch.uses_triton(device) else TILE_BYTES
+
+
+def scaled_and_capped(raw: Tensor, scale: float, softcap: float | None) -> Tensor:
+    return raw * scale if softcap is None else softcap * torch.tanh(raw * scale / softcap)
 
 
 def autocast_dtype(device: torch.device) -> torch.dtype | None:
@@ -114,5 +134,5 @@ def autocast_dtype(device: torch.device) -> torch.dtype | None:
 def check_positive(**numbers: Any) -> None:
     """Raise unless each is None or a positive, finite number."""
     for name, number in numbers.items():
-        if number is not None and not (isinstance(number, int | float) and 0 < number < inf):
+        if number is not None and not (isinstance(number, Real) and 0 < float(number) < inf):
             raise CrossentError(f"{name} must be a positive number, not {number!r}")

@@ -1,4 +1,4 @@
-"""The three matrix products of an output layer, each by the platform's best route."""
+"""The three matrix products of an output layer, each by the best route on a CPU."""
 
 from __future__ import annotations
 
@@ -40,6 +40,10 @@ def add_weight_gradient(total: Tensor, slopes: Tensor, hidden: Tensor) -> None:
     hidden = hidden.to(slopes.dtype)
     for block in _blocks(total):
         total[block] += linear(slopes[:, block].T, hidden.T)
+
+
+def add_bias_gradient(total: Tensor, slopes: Tensor) -> None:
+    total += slopes.sum(0)
 
 
 def _blocks(weight: Tensor, size: int = _BLOCK) -> Iterator[slice]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from math import prod
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +14,10 @@ from crossent.distributions import Deferred
 from crossent.kernels import Kernel
 from crossent.kernels.arguments import Role, converted, full_shape, leaves
 from crossent.kernels.tensors import launch
+
+# At this slope, float16 keeps all its digits for probabilities down to 1e-6, and has room for a
+# gradient that is a thousand times its slope.
+_FLOAT16_SLOPE = 64.0
 
 
 class Tile:
@@ -28,7 +33,9 @@ class Tile:
         rows = self.rows
         if isinstance(rows, slice):
             rows = torch.arange(rows.start, rows.stop, device=tensor.device)
-        return tensor[torch.unravel_index(rows, self.batch)]
+        # `torch.unravel_index` would copy the shape to the device, and wait for it.
+        places = [rows // prod(self.batch[n + 1 :]) % size for n, size in enumerate(self.batch)]
+        return tensor[tuple(places)]
 
     def put(self, tensor: Tensor, values: Tensor) -> None:
         """Write these rows of a contiguous tensor."""
@@ -38,18 +45,26 @@ class Tile:
         return tensor.view(prod(self.batch), *tensor.shape[len(self.batch) :])
 
 
-class Source(Protocol):
-    """`Deferred` logits that can be computed by the tile."""
+class Source(Deferred):
+    """Deferred logits that can be computed by the tile."""
 
+    def prepared(self, batch: tuple[int, ...]) -> Source:
+        """These logits with these batch axes, ready for `fill`."""
+        return self
+
+    @abstractmethod
     def tile_dtype(self) -> torch.dtype: ...
 
+    @abstractmethod
     def tile_rows(self) -> int:
         """The most rows that a tile should have."""
 
+    @abstractmethod
     def fill(self, logits: Tensor, tile: Tile) -> None: ...
 
     def add_gradients(self, totals: dict[int, Tensor], slopes: Tensor, tile: Tile) -> None:
         """Given the gradient of a tile's logits, add those of the parts whose `id` has a total."""
+        raise NotImplementedError(f"{type(self).__name__} has no gradient")
 
 
 def sweep(
@@ -61,12 +76,46 @@ def sweep(
 ) -> tuple[list[Tensor], list[Tensor]]:
     """The kernel's outputs, and the gradients of the wanted tensors given the outputs' slopes.
 
-    Every tensor has all the batch axes or none. Rows that are not kept are not computed: their
-    outputs are 0. The gradients are in the working precision.
+    Every tensor has all the batch axes or none. Rows that are not kept have outputs of 0, and no
+    gradient. The gradients are in the working precision.
     """
+    sources = [leaf for leaf, _ in leaves(arguments) if isinstance(leaf, Source)]
+    if not launch.uses_triton(sources[0].device):
+        return _sweep(kernel, arguments, sources, kept, slopes, wanted)
+
+    # To count the kept rows, the host would wait for the GPU. So all are computed, and masked.
+    def masked(values: Tensor) -> Tensor:
+        return values if kept is None else values.where(kept, 0)
+
+    slopes = [None if slope is None else masked(slope) for slope in slopes]
+    lift = _lift(sources, slopes) if wanted else None
+    if lift is not None:
+        slopes = [None if slope is None else slope * lift for slope in slopes]
+    values, gradients = _sweep(kernel, arguments, sources, None, slopes, wanted)
+    return list(map(masked, values)), [g if lift is None else g.div_(lift) for g in gradients]
+
+
+def _lift(sources: list[Source], slopes: Sequence[Tensor | None]) -> Tensor | None:
+    """The factor that keeps a gradient from underflowing, if a tile is in float16.
+
+    A loss scaler cannot do that: its scale arrives in the backward pass, when the tile has gone.
+    """
+    given = [slope for slope in slopes if slope is not None and slope.numel()]
+    if not given or all(source.tile_dtype() != torch.float16 for source in sources):
+        return None
+    return _FLOAT16_SLOPE / torch.stack(given).abs().sum(0).max().clamp(min=1e-30)
+
+
+def _sweep(
+    kernel: Kernel,
+    arguments: tuple[Any, ...],
+    sources: list[Source],
+    kept: Tensor | None,
+    slopes: Sequence[Tensor | None],
+    wanted: Sequence[Tensor],
+) -> tuple[list[Tensor], list[Tensor]]:
     *shape, outcomes = full_shape(arguments)
     batch, dtype = tuple(shape), launch.working_dtype(arguments)
-    sources: list[Any] = [leaf for leaf, _ in leaves(arguments) if isinstance(leaf, Deferred)]
     device = sources[0].device
     values = [
         torch.zeros(batch, dtype=dtype, device=device) for _ in range(kernel.outputs(arguments))
@@ -74,7 +123,7 @@ def sweep(
     totals = {id(each): _allocate(each.shape, dtype, device).zero_() for each in wanted}
     tiles = list(_tiles(batch, kept, min(source.tile_rows() for source in sources)))
     most = max((tile.size for tile in tiles), default=0)
-    buffers = {id(each): _allocate((most, outcomes), each.tile_dtype(), device) for each in sources}
+    buffers = {id(each): _buffer(most, outcomes, each.tile_dtype(), device) for each in sources}
 
     for tile in tiles:
         taken, needed = _take(arguments, tile, buffers, totals)
@@ -84,10 +133,10 @@ def sweep(
         tile_slopes = [None if slope is None else tile.take(slope) for slope in slopes]
         for number, (leaf, part) in enumerate(needed, 1):
             # The last gradient may replace its logits, which nothing reads again.
-            spare = number == len(needed) and isinstance(leaf, Deferred)
+            spare = number == len(needed) and isinstance(leaf, Source)
             gradient = launch.gradient(kernel, taken, part, tile_slopes, found, overwrite=spare)
-            if isinstance(leaf, Deferred):
-                leaf.add_gradients(totals, gradient, tile)  # type: ignore[attr-defined]
+            if isinstance(leaf, Source):
+                leaf.add_gradients(totals, gradient, tile)
             elif part is leaf:
                 totals[id(leaf)] += gradient
             else:
@@ -97,6 +146,12 @@ def sweep(
 
 def _allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     return launch.allocate(torch.empty(shape, dtype=dtype, device="meta"), device)
+
+
+def _buffer(rows: int, outcomes: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    # The fastest products of cuBLAS need each row to start on a multiple of 16 bytes.
+    padding = -outcomes % 8 if launch.uses_triton(device) else 0
+    return _allocate((rows, outcomes + padding), dtype, device)[:, :outcomes]
 
 
 def _tiles(batch: tuple[int, ...], kept: Tensor | None, most: int) -> Iterator[Tile]:
@@ -116,14 +171,14 @@ def _take(
     needed = []
 
     def take(leaf: Any, role: Role) -> Any:
-        if isinstance(leaf, Deferred):
+        if isinstance(leaf, Source):
             part = buffers[id(leaf)][: tile.size]
-            leaf.fill(part, tile)  # type: ignore[attr-defined]
+            leaf.fill(part, tile)
+            made_from = leaf.parts()
         else:
             part = tile.take(leaf) if has_batch_axes(leaf, role) else leaf
-        if any(
-            id(each) in totals for each in (leaf.parts() if isinstance(leaf, Deferred) else [leaf])
-        ):
+            made_from = (leaf,)
+        if any(id(each) in totals for each in made_from):
             needed.append((leaf, part))
         return part
 

@@ -16,7 +16,7 @@ from numba.core import cgutils
 
 from crossent.kernels.cpu.lanes import I64, Lanes
 from crossent.kernels.cpu.memory import Cursor, lane_numbers
-from crossent.kernels.operations import Labels, Term, Value, as_tuple, from_tuple
+from crossent.kernels.operations import Each, Labels, Term, Value, as_tuple, from_tuple
 
 Mask: TypeAlias = ir.Value | None
 """Which lanes are in use, where not all are."""
@@ -36,13 +36,6 @@ class Row(NamedTuple):
     cursor: Cursor
     column_stride: ir.Value
     row_stride: ir.Value
-
-
-class Each(NamedTuple):
-    """A row that is computed from others as it is read."""
-
-    term: Term
-    rows: tuple[Any, ...]
 
 
 class Marks(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,19 @@ from crossent.kernels.operations import as_tuple
 
 # From this size, NumPy asks the operating system for huge pages.
 _HUGE_PAGES_FROM = 2**22
+# ROCm's devices go by the name of CUDA too.
+_HAS_TRITON_FOR_CUDA = torch.version.cuda is not None and find_spec("triton") is not None
 
 
 def has_kernels(device: torch.device) -> bool:
-    return device.type == "cpu"
+    return device.type == "cpu" or uses_triton(device)
+
+
+def uses_triton(device: torch.device) -> bool:
+    """Whether this is a GPU that Triton supports: NVIDIA's, from Ampere on."""
+    if device.type != "cuda" or not _HAS_TRITON_FOR_CUDA:
+        return False
+    return bool(torch.cuda.get_device_properties(device).major >= 8)
 
 
 def working_dtype(arguments: Any) -> torch.dtype:
@@ -64,6 +74,11 @@ def evaluate(kernel: Kernel, arguments: tuple[Any, ...]) -> list[Tensor]:
 def fill(kernel: Kernel, arguments: tuple[Any, ...], outputs: Sequence[Tensor]) -> None:
     """Write the kernel's results into tensors of any floating type, which may be its inputs."""
     if not outputs[0].numel():
+        return
+    if uses_triton(outputs[0].device):
+        from crossent.kernels.cuda import launch
+
+        launch.fill(kernel, arguments, outputs)
         return
     back_end = numpy_arrays.back_end(arguments)
     if back_end is reference:

@@ -1,0 +1,81 @@
+"""Where the tests of tensors run.
+
+By default, on the CPU's own kernels. CROSSENT_DEVICE=cuda moves them to a GPU, and
+CROSSENT_DEVICE=interpreter sends CPU tensors the way of CUDA ones, through Triton's interpreter.
+"""
+
+import functools
+import os
+import sys
+import warnings
+
+import numpy as np
+import torch
+
+from crossent.distributions import is_readable
+from crossent.kernels.tensors import launch
+from crossent.torch import losses
+
+CHOSEN = os.environ.get("CROSSENT_DEVICE", "cpu")
+DEVICE = {"cpu": "cpu", "interpreter": "cpu", "cuda": "cuda"}[CHOSEN]
+ON_TRITON = CHOSEN != "cpu"
+
+
+def take_the_cpu_for_a_gpu(set_attribute=setattr):
+    def unreadable(array):
+        return not torch.is_tensor(array) and is_readable(array)
+
+    set_attribute(launch, "uses_triton", lambda device: device.type == "cpu")
+    set_attribute(losses, "_SMALL", -1)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("crossent") and getattr(module, "is_readable", None) is is_readable:
+            set_attribute(module, "is_readable", unreadable)
+
+
+def add_widening_products():
+    """Only CUDA has products from half precision into float32."""
+
+    def product(a, b, out_dtype):
+        assert (a.dtype, a.itemsize, out_dtype) == (b.dtype, 2, torch.float32)
+        return a.float() @ b.float()
+
+    def add_product(total, a, b, out_dtype, *, out):
+        assert total.dtype == out.dtype == out_dtype
+        return torch.add(total, product(a, b, out_dtype), out=out)
+
+    torch.library.impl("aten::mm.dtype", "cpu", product)
+    torch.library.impl("aten::addmm.dtype_out", "cpu", add_product)
+
+
+def start_the_interpreter():
+    assert "triton" not in sys.modules, "Triton chooses the interpreter as it is imported"
+    os.environ["TRITON_INTERPRET"] = "1"
+    import triton.language as tl
+    from triton.runtime import interpreter
+
+    builder, executor = interpreter.InterpreterBuilder, interpreter.GridExecutor
+    cast, run, prepare = builder.cast_impl, executor.__call__, interpreter._patch_lang
+
+    def rounded(self, source, type):
+        """The interpreter truncates to bfloat16, where a GPU rounds."""
+        if type.scalar != tl.bfloat16:
+            return cast(self, source, type)
+        bits = torch.tensor(source.data).bfloat16().view(torch.uint16)
+        return interpreter.TensorHandle(bits.numpy(), tl.bfloat16)
+
+    def quietly(*arguments, **options):
+        # Half of the time would go on preparing the language again for each `tl.sum`.
+        interpreter._patch_lang = functools.cache(prepare)
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            return run(*arguments, **options)
+
+    builder.cast_impl, executor.__call__ = rounded, quietly
+
+
+if CHOSEN == "interpreter":
+    start_the_interpreter()
+    add_widening_products()
+    take_the_cpu_for_a_gpu()
+elif CHOSEN == "cuda":
+    assert launch.uses_triton(torch.device("cuda")), "these tests need Triton and a recent GPU"
+    torch.set_default_device("cuda")
