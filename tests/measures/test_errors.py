@@ -131,6 +131,9 @@ FRAME = pd.DataFrame({"a": [0.5, 0.9], "b": [0.5, 0.1]})
         (lambda: crossent.conditional_entropy(Counts([[1, 2], [3, -3]])), "negative"),
         (lambda: crossent.conditional_entropy(Logits([[1, 2], [3, nan]])), "NaN"),
         (lambda: Counts.of([1.0, nan]), "missing value"),
+        (lambda: Counts.of([[1, 2], [3, 4]]), "cannot count"),
+        (lambda: nll(["a"], [COIN], classes={"b": 1, "a": 0}), "Pass a list"),
+        (lambda: crossent.mutual_information(Counts(np.full((2, 2), 1e308))), "overflow"),
         (lambda: Counts.of({"a": 3}), "already counted"),
     ],
 )

@@ -108,6 +108,12 @@ def test_half_precision_is_computed_in_float32():
         assert_allclose(found, log(300), rtol=1e-6)
 
 
+def test_tensor_labels_do_not_round_the_predictions():
+    y, q = [0, 1], np.array([1 - 1e-9, 0.5])
+    assert_allclose(crossent.log_loss(torch.tensor(y), q), crossent.log_loss(y, q), rtol=1e-14)
+    assert crossent.log_loss([0.0, 1.0], torch.tensor([0.5, 0.5])).dtype == torch.float32
+
+
 def test_libraries_do_not_mix():
     with pytest.raises(CrossentError, match="cannot mix"):
         crossent.kl_divergence(torch.tensor([1.0]), jnp.array([1.0]))

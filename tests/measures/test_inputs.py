@@ -86,6 +86,27 @@ def test_a_test_split_meets_fresh_predictions_by_position():
     assert log_loss(y, pd.Series([0.5, 0.75]), base=2) == 1.5
 
 
+def test_weights_follow_the_labels_of_the_predictions_too():
+    q, weights = pd.Series({"a": 0.5, "b": 0.75}), pd.Series({"b": 0, "a": 1})
+    assert log_loss([1, 0], q, sample_weight=weights, base=2) == 1
+
+
+@pytest.mark.parametrize("weight", [5e-324, 1e308])
+def test_the_scale_of_the_weights_does_not_matter(weight):
+    assert log_loss([1, 0], [0.5, 0.75], sample_weight=[weight] * 2, base=2) == 1.5
+
+
+def test_missing_values_and_dates_are_labels():
+    p = pd.Series([0.9, 0.1], [np.nan, 1.0])
+    assert kl_divergence(p, p[::-1]) == 0
+    days = pd.date_range("2020-01-01", periods=2, unit="ns")
+    assert log_loss(days[1:], pd.DataFrame([[0.75, 0.25]], columns=days), base=2) == 2
+
+
+def test_a_generator_is_read_once():
+    assert crossent.surprise(Counts(n for n in (1, 1)), base=2).tolist() == [1, 1]
+
+
 def test_a_joint_table_in_any_form():
     x, y = list("aaabbc"), list("uuvvvu")
     table = pd.crosstab(pd.Series(x), pd.Series(y))

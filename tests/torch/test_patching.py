@@ -92,7 +92,27 @@ def test_the_vocabulary_may_be_resized_afterwards():
     for each in (model, patched):
         torch.manual_seed(1)
         each.resize_token_embeddings(VOCABULARY + 5)
-    assert_close(step(patched)[1], step(model)[1], rtol=1e-4, atol=1e-5)
+    output, found = step(patched)
+    assert output.logits is None
+    assert_close(found, step(model)[1], rtol=1e-4, atol=1e-5)
+
+
+def test_only_a_hook_that_changes_the_logits_brings_them_back():
+    model, patched = tiny("llama"), patch(tiny("llama"))
+    patched.lm_head.register_forward_hook(lambda layer, inputs, logits: None)
+    assert step(patched)[0].logits is None
+    for each in (model, patched):
+        each.lm_head.register_forward_hook(lambda layer, inputs, logits: 3 * logits)
+    assert_close(step(patched)[1], step(model)[1])
+
+
+def test_patching_in_float64_under_autocast_and_again():
+    assert step(patch(tiny("llama").double()))[0].logits is None
+    with torch.autocast("cpu"):
+        model, patched = tiny("gemma2"), patch(tiny("gemma2"))
+    for each in (model, patched):
+        each.config.final_logit_softcapping = 9.0
+    assert_close(step(patch(patched))[1], step(model)[1], rtol=1e-4, atol=1e-5)
 
 
 def test_trainer_with_gradient_accumulation_and_metrics(tmp_path):

@@ -94,6 +94,24 @@ def test_a_stored_teacher_pools_what_it_does_not_list(back_end, logits, directio
     )
 
 
+@pytest.mark.parametrize("direction", ["forward", "reverse"])
+def test_a_remainder_lost_to_rounding_is_not_overstated(direction):
+    z = torch.tensor([[40.0, 0, 0, 0]])
+    stored = TopK(*z.log_softmax(-1).topk(2))
+    assert distillation_loss(z, teacher=stored, temperature=4, direction=direction) < 1e-9
+
+
+@pytest.mark.parametrize("logits", [F.linear, tiled])
+def test_a_teacher_from_inference_mode(logits):
+    with torch.inference_mode():
+        teacher = logits(TEACHER[0] + 0, TEACHER[1])
+    assert_same(
+        lambda h, w: distillation_loss(logits(h, w), teacher=teacher),
+        lambda h, w: kl(F.linear(*TEACHER), F.linear(h, w)).mean(),
+        *STUDENT,
+    )
+
+
 def test_a_model_is_exactly_itself(back_end):
     assert distillation_loss(tiled(*STUDENT), teacher=tiled(*STUDENT), temperature=3) == 0
 

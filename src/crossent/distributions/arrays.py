@@ -16,6 +16,7 @@ _NAMES = {np.dtype(code): np.dtype(code).name for code in "?bBhHiIlLqQefd"}
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 """How NumPy, which has no such type, carries the bits of a bfloat16 tensor to a kernel."""
 _NAMES[BFLOAT16] = "bfloat16"
+_NARROW = ("float32", "float16", "bfloat16")
 
 
 def is_tensor(value: Any) -> bool:
@@ -75,21 +76,20 @@ def to_numpy(array: Array) -> NDArray[Any]:
     return np.asarray(array)
 
 
-def in_one_library(*arrays: Array) -> tuple[Array, ...]:
-    """The arrays, with NumPy's moved to the library and device of any others."""
-    foreign = [array for array in arrays if is_foreign(array)]
-    if not foreign:
-        return arrays
-    library = namespace(foreign[0])
-    if any(namespace(array) is not library for array in foreign):
-        kinds = " and ".join(sorted({type(array).__module__.split(".")[0] for array in foreign}))
-        raise CrossentError(f"cannot mix arrays of {kinds}: convert them to one library")
-    device = getattr(foreign[0], "device", None)
-    wide = any(dtype_name(array) == "float64" for array in foreign)
+def in_one_library(truth: Array, model: Array) -> tuple[Array, Array]:
+    """Both arrays, with a NumPy one moved to the library and device of the other."""
+    if is_foreign(truth) and is_foreign(model):
+        if namespace(truth) is not namespace(model):
+            kinds = " and ".join(type(array).__module__.split(".")[0] for array in (truth, model))
+            raise CrossentError(f"cannot mix arrays of {kinds}: convert them to one library")
+    elif is_foreign(truth):
+        # The model keeps its precision: rounding a probability to 1 would cost infinity.
+        model = _moved(np.array(model), truth)
+    elif is_foreign(model):
+        narrow = dtype_name(truth) == "float64" and dtype_name(model) in _NARROW
+        truth = _moved(np.array(truth, np.float32 if narrow else None), model)
+    return truth, model
 
-    def move(array: Array) -> Array:
-        # A list of floats does not raise the precision of the others.
-        narrow = dtype_name(array) == "float64" and not wide
-        return library.asarray(np.array(array, np.float32 if narrow else None), device=device)
 
-    return tuple(array if is_foreign(array) else move(array) for array in arrays)
+def _moved(array: NDArray[Any], like: Array) -> Array:
+    return namespace(like).asarray(array, device=getattr(like, "device", None))

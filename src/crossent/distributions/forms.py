@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from crossent.errors import LabelError, ShapeError
 
@@ -37,12 +37,13 @@ class Counts:
         >>> Counts.of("abracadabra")
         Counts(values={'a': 5, 'b': 2, 'r': 2, 'c': 1, 'd': 1})
         """
+        advice = "For values that are already counted, pass Counts(values)."
         if isinstance(samples, Mapping) or len(getattr(samples, "shape", "1")) != 1:
-            raise ShapeError(
-                "Counts.of takes a one-dimensional sequence of observations. "
-                "For values that are already counted, pass Counts(values)."
-            )
-        tally = Counter(as_list(samples))
+            raise ShapeError(f"Counts.of takes a flat sequence of observations. {advice}")
+        try:
+            tally = Counter(as_list(samples))
+        except TypeError as error:
+            raise ShapeError(f"Counts.of cannot count these ({error}). {advice}") from None
         for outcome in tally:
             if any(map(is_missing, outcome if isinstance(outcome, tuple) else (outcome,))):
                 raise LabelError(
@@ -72,8 +73,12 @@ class Deferred(ABC):
     Such an object stands where an array would, and runs the kernels on itself.
     """
 
+    kinds: ClassVar[dict[str, type[Deferred]]] = {}
     scale: float = 1.0
     softcap: float | None = None
+
+    def __init_subclass__(cls) -> None:
+        Deferred.kinds[cls.__name__] = cls
 
     @property
     @abstractmethod
@@ -91,6 +96,10 @@ class Deferred(ABC):
     @abstractmethod
     def whole(self) -> Array:
         """All the logits after all, before their scale and soft cap."""
+
+    def logits(self) -> Array:
+        """All the logits, after their scale and soft cap."""
+        return self.whole()
 
     @abstractmethod
     def back_end(self) -> Any:

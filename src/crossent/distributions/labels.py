@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -24,6 +24,9 @@ def read_labels(labels: Any, name: str) -> Rows:
     if isinstance(labels, list | tuple) and values.dtype.kind == "U":
         # NumPy would turn the numbers and NaNs of a mixed list into text.
         values = np.array(labels, dtype=object)
+    elif not is_foreign(values) and values.dtype.kind == "M":
+        # Nanoseconds would become integers in Python, and not dates.
+        values = values.astype("datetime64[us]")
     return Rows(values, name=name, axes=axes)
 
 
@@ -31,6 +34,11 @@ def name_columns(q: Rows, classes: Iterable[Any] | None) -> Rows:
     """The predictions, with `classes` as the names of their columns."""
     if classes is None:
         return q
+    if isinstance(classes, Mapping | set | frozenset):
+        raise LabelError(
+            f"classes is a {type(classes).__name__}, whose order says nothing. "
+            "Pass a list of the names, in the order of the columns of q."
+        )
     names, own = as_list(classes), q.labels(-1)
     if len(names) != q.values.shape[-1]:
         raise ShapeError(f"there are {len(names)} classes, but q has {q.values.shape[-1]} columns")
@@ -67,7 +75,7 @@ def _as_indices(labels: Rows) -> Array:
     values = labels.values
     if values.dtype.kind in "iuf":
         with np.errstate(invalid="ignore"):
-            indices = values.astype(np.int64)
+            indices = values.astype(np.int32)
         wrong = indices != values
     else:
         indices = _look_up(values, lambda label: label if _is_index(label) else -1)

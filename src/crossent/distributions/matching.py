@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from crossent.distributions.arrays import in_one_library
-from crossent.distributions.forms import Distribution, Rows, absent, as_list
+from crossent.distributions.forms import Distribution, Rows, absent, as_list, is_missing
 from crossent.distributions.reading import read_rows
 from crossent.errors import LabelError, ShapeError
 from crossent.report import listed
@@ -30,7 +30,7 @@ def match_pair(first: Rows, second: Rows) -> tuple[Rows, Rows]:
 
 
 def together(first: Rows, second: Rows) -> tuple[Rows, Rows]:
-    """Both in one array library."""
+    """The truth and the model in one array library."""
     if type(first.values) is type(second.values):
         return first, second
     ours, theirs = in_one_library(first.values, second.values)
@@ -53,7 +53,8 @@ def _check_broadcast(first: Rows, second: Rows) -> None:
 
 def positions(labels: Any, name: str) -> dict[Any, int]:
     """Where each label stands. None may stand twice."""
-    labels = as_list(labels)
+    # NaN is a label like any other here, though it does not equal itself.
+    labels = [None if is_missing(label) else label for label in as_list(labels)]
     found = {label: position for position, label in enumerate(labels)}
     if len(found) < len(labels):
         repeated = next(label for n, label in enumerate(labels) if found[label] != n)
@@ -80,7 +81,10 @@ def _spread(rows: Rows, own: dict[Any, int], outcomes: list[Any]) -> Rows:
     values = rows.values
     if list(own) != outcomes:
         columns = np.array([own.get(outcome, -1) for outcome in outcomes])
-        values = np.where(columns < 0, absent(rows.form), values[..., columns])
+        values = values[..., columns]
+        if len(own) < len(outcomes):
+            values = values.astype(np.result_type(values, 0.0), copy=False)
+            values[..., columns < 0] = absent(rows.form)
     return rows._replace(values=values, axes=(*rows.axes[:-1], outcomes))
 
 

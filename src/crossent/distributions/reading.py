@@ -24,9 +24,10 @@ from crossent.distributions.forms import (
 from crossent.errors import DistributionError, ShapeError
 
 _FLOAT64 = np.dtype(np.float64)
+_COUNT_THEM = "To count raw observations, pass Counts.of(samples)."
 
 
-def read(data: Distribution, name: str) -> Rows:
+def read(data: Distribution, name: str, if_not_numbers: str = _COUNT_THEM) -> Rows:
     """The numbers in `data`, with their form and labels, and with their axes as they were."""
     form: Form = "probabilities"
     if isinstance(data, (Counts, Logits)):
@@ -36,7 +37,7 @@ def read(data: Distribution, name: str) -> Rows:
         return deferred_rows(values, name)
     if values.dtype is _FLOAT64 and type(values) is np.ndarray:
         return Rows(values, form, "", name, axes)
-    values = _numbers(values, name)
+    values = _numbers(values, name, if_not_numbers)
     dtype = dtype_name(values)
     return Rows(values, form, dtype if dtype in HALF_ROUNDING else "", name, axes)
 
@@ -59,8 +60,11 @@ def stored(rows: Rows, use: str) -> Rows:
 
 def read_rows(data: Distribution, name: str, axis: int) -> Rows:
     """The distributions in `data`, with their outcomes moved from `axis` to the last."""
-    rows = read(data, name)
-    dimensions = rows.values.ndim
+    return outcomes_last(read(data, name), axis)
+
+
+def outcomes_last(rows: Rows, axis: int) -> Rows:
+    name, dimensions = rows.name, rows.values.ndim
     if axis == -1 and dimensions:
         return rows
     if not dimensions:
@@ -124,7 +128,7 @@ def _records(
     return values, (index, outcomes)
 
 
-def _numbers(values: Array, name: str) -> Array:
+def _numbers(values: Array, name: str, advice: str) -> Array:
     dtype = dtype_name(values)
     if "complex" in dtype:
         raise DistributionError(f"{name} holds complex numbers")
@@ -139,10 +143,7 @@ def _numbers(values: Array, name: str) -> Array:
     except (TypeError, ValueError, OverflowError):
         pass
     example = values.flat[0].item() if values.dtype.kind not in "fO" else example
-    raise DistributionError(
-        f"{name} holds {example!r:.60}, which is not a number. "
-        "To count raw observations, pass Counts.of(samples)."
-    )
+    raise DistributionError(f"{name} holds {example!r:.60}, which is not a number. {advice}")
 
 
 def relabel(values: Array, axes: Sequence[Any]) -> Any:

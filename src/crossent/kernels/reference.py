@@ -57,6 +57,7 @@ class Arrays:
 
     def pick(self, row: Row, label: Labels) -> Value:
         index = self.library.astype(label.values, self.library.asarray(0).dtype)
+        index = self.library.broadcast_to(index, (*row.shape[:-1], 1))
         known = (index >= 0) & (index < row.shape[-1])
         picked = self.library.take_along_axis(row, self.library.where(known, index, 0), axis=-1)
         return self.where(known, picked, nan)

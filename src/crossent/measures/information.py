@@ -10,7 +10,7 @@ import numpy as np
 from crossent.distributions import Distribution, Rows, namespace
 from crossent.distributions.faults import check_probabilities, has_nan
 from crossent.distributions.matching import read_pair
-from crossent.distributions.reading import read, read_rows, stored
+from crossent.distributions.reading import outcomes_last, read, read_rows, stored
 from crossent.kernels import Kernel, statistics
 from crossent.measures.results import by_row, in_base, labelled, run_checked
 
@@ -30,7 +30,7 @@ def surprise(p: Distribution, *, axis: int = -1, base: float = e) -> Any:
         if has_nan(nats):
             check_probabilities(given, " For counts or scores, pass Counts(p) or Logits(p).")
     else:
-        nats = run_checked(statistics.surprises, read_rows(p, "p", axis))
+        nats = run_checked(statistics.surprises, outcomes_last(given, axis))
         nats = namespace(nats).moveaxis(nats, -1, axis)
     return labelled(in_base(nats, base), given.axes)
 

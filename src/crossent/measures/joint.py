@@ -11,7 +11,7 @@ from crossent.distributions import Array, Distribution, Rows, namespace
 from crossent.distributions.faults import check_rows, has_nan
 from crossent.distributions.forms import absent, as_list
 from crossent.distributions.reading import read, stored
-from crossent.errors import ShapeError
+from crossent.errors import DistributionError, ShapeError
 from crossent.kernels import statistics
 from crossent.measures.results import in_base, labelled
 
@@ -51,6 +51,7 @@ def _mean_over_rows(table: Rows, rows: tuple[Array, Array], base: float) -> Any:
     if has_nan(nats):
         shape = (*table.values.shape[:-2], -1)
         check_rows(table._replace(values=namespace(masses).reshape(table.values, shape), axes=()))
+        raise DistributionError(f"the counts in joint overflow {masses.dtype}. Scale them down.")
     return labelled(in_base(nats, base))
 
 

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crossent.distributions import (
+    Array,
     Counts,
     Deferred,
     Distribution,
     Logits,
     Rows,
     is_readable,
-    namespace,
 )
 from crossent.distributions.faults import check_probabilities, check_rows, check_weights, has_nan
 from crossent.distributions.labels import check_range, match_labels, name_columns, read_labels
@@ -103,17 +103,27 @@ class _Losses(NamedTuple):
     def mean(self, sample_weight: Any, most_surprise: float | None, base: float) -> Any:
         weight, count = 1.0, prod(self.rows[0].values.shape)
         if sample_weight is not None:
-            weights = same_elements(self.rows[0], read(sample_weight, "sample_weight"))
-            weight = together(self.rows[1], weights)[1].values
-            count = statistics.weight.total((1.0,), weight)
-            if has_nan(count):
-                check_weights(weights)
-            if is_readable(count) and count == 0:
-                raise DistributionError("every sample_weight is 0, so there is nothing to average")
+            weight, count = self._weights(read(sample_weight, "sample_weight"))
         total = self.kernel.total((weight,), *self.arguments, most_surprise)
         if has_nan(total):
             self.check()
         return labelled(in_base(total / count, base))
+
+    def _weights(self, given: Rows) -> tuple[Array, Array]:
+        """A weight for each row, and their sum."""
+        rows, q = self.rows
+        labelled_rows = rows._replace(axes=rows.axes or q.axes[: rows.values.ndim])
+        weights = together(same_elements(labelled_rows, given), q)[0]
+        values = weights.values
+        count = statistics.weight.total((1.0,), values)
+        if is_readable(count) and not 1e-20 < count < 1e20:
+            check_weights(weights)
+            if count == 0:
+                raise DistributionError("every sample_weight is 0, so there is nothing to average")
+            # Sums and products of such weights would overflow, or lose their digits.
+            values = values / values.max()
+            count = statistics.weight.total((1.0,), values)
+        return values, count
 
 
 def _losses(y: Any, q: Rows, classes: Iterable[Any] | None) -> _Losses:
@@ -156,11 +166,7 @@ def _soft(y: Rows, q: Rows) -> _Losses:
 
 
 def _binary(labels: Any, q: Rows) -> _Losses:
-    try:
-        y = read(labels, "y")
-    except DistributionError as error:
-        cause = str(error).partition(". To count")[0]
-        raise LabelError(f"{cause}. For P(y = 1), pass y == positive_label as y.") from None
+    y = read(labels, "y", "For P(y = 1), pass y == positive_label as y.")
     if "counts" in (y.form, q.form):
         raise DistributionError(
             "a binary measure takes one probability for each element, not Counts. "
@@ -180,7 +186,4 @@ def _log_odds(rows: Rows) -> Rows:
     """A binary measure has a result for every logit, so deferring those would save nothing."""
     if not isinstance(rows.values, Deferred):
         return rows
-    logits = rows.values.whole() * rows.values.scale
-    if rows.softcap is not None:
-        logits = rows.softcap * namespace(logits).tanh(logits / rows.softcap)
-    return Rows(logits, "logits", name=rows.name)
+    return Rows(rows.values.logits(), "logits", name=rows.name)

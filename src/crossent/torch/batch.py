@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import nan
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from crossent.distributions import Deferred, Logits, Rows, is_readable
+from crossent.distributions import Deferred, Rows, is_readable
 from crossent.distributions.reading import deferred_rows
 from crossent.errors import CrossentError, LabelError, ShapeError
 from crossent.kernels import Labels
@@ -25,7 +26,6 @@ from crossent.torch.head import check_positive
 def logit_rows(logits: Any, name: str, softcap: float | None = None) -> Rows:
     """A tensor of logits with the outcomes last, or a head."""
     check_positive(softcap=softcap)
-    logits = logits.values if isinstance(logits, Logits) else logits
     if isinstance(logits, Deferred):
         rows = deferred_rows(logits)
         if softcap is not None and rows.softcap is not None:
@@ -126,8 +126,10 @@ class Batch:
             if token_count is None:
                 token_count = (weight if shares is None else weight * shares).sum()
             count = weight.new_zeros(()) + token_count
-            # With no token to count, the loss is 0 and not 0/0.
-            weight = weight / count.where(count != 0, 1)
+            if count.numel() != 1:
+                raise ShapeError(f"token_count is one number, not of shape {tuple(count.shape)}")
+            # A mean over no tokens is 0. Over some, with nothing to divide by, it is NaN.
+            weight = self._kept_only(weight / count.where(count > 0, nan).reshape(()))
         elif token_count is not None:
             raise CrossentError(f"token_count divides a mean, but reduction is {reduction!r}")
         if token_weight is not None:

@@ -58,10 +58,12 @@ def cross_entropy(
     if target is None:
         raise CrossentError("target must be a tensor, not None")
     classes = logits.values.shape[-1]
-    if weight is not None and tuple(weight.shape) != (classes,):
-        raise ShapeError(f"weight has shape {tuple(weight.shape)}, but there are {classes} classes")
+    if weight is not None and (not isinstance(weight, Tensor) or weight.shape != (classes,)):
+        raise ShapeError(f"weight must be a tensor with a value for each of the {classes} classes")
     class_weights = None if weight is None else Rows(weight)
-    smoothing = Soft(None, 1.0 - label_smoothing, label_smoothing / classes, class_weights)
+    smoothing = Soft(
+        None, 1 - float(label_smoothing), float(label_smoothing) / classes, class_weights
+    )
     factors: dict[str, Any] = {"z_loss": z_loss} if z_loss else {}
     shares = None
     if isinstance(target, Tensor) and target.is_floating_point() and target.shape == input.shape:
@@ -76,16 +78,20 @@ def cross_entropy(
         factors["nll"] = smoothing.factor if shares is None else smoothing.factor * shares
     if batch.soft is not None:
         factors["soft"] = 1.0
-    return _as_input(batch.loss(factors, reduction, token_weight, token_count, shares), input)
+    return _as_input(
+        batch.loss(factors, reduction, token_weight, token_count, shares), input, target
+    )
 
 
 def _classes_last(input: Any) -> Any:
     return input.movedim(1, -1) if isinstance(input, Tensor) and input.ndim > 2 else input
 
 
-def _as_input(loss: Tensor, input: Tensor | Head) -> Tensor:
-    """Like PyTorch's, the loss has the type of the logits, or under autocast at least float32."""
-    return loss.to(input.dtype) if autocast_dtype(loss.device) is None else loss
+def _as_input(loss: Tensor, input: Tensor | Head, target: Tensor) -> Tensor:
+    """Like PyTorch's, the loss has the type of its inputs, or under autocast at least float32."""
+    if autocast_dtype(loss.device) is not None:
+        return loss
+    return loss.to(torch.promote_types(input.dtype, target.dtype))
 
 
 def _small_loss(
@@ -115,7 +121,7 @@ def _small_loss(
     value = (loss.sum() if loss.ndim else loss).item()
     if value != value:
         return None
-    return _as_input(loss, input) if half else loss
+    return _as_input(loss, input, target) if half else loss
 
 
 def linear_cross_entropy(

@@ -7,13 +7,21 @@ layer no tokens, and let the model's `loss_function` use what was kept.
 from __future__ import annotations
 
 import threading
+from math import isclose
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from crossent.torch.batch import Batch, logit_rows
-from crossent.torch.probing import OutputLayer, output_layer, refusal, trial, trial_tokens
+from crossent.torch.probing import (
+    OutputLayer,
+    output_layer,
+    refusal,
+    trial,
+    trial_tokens,
+    without_autocast,
+)
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -30,10 +38,10 @@ def patch(model: Model, *, eval_logits: bool = True) -> Model:
     """
     # A PEFT model runs the causal model that it wraps.
     causal: Any = model.get_base_model() if hasattr(model, "get_base_model") else model  # type: ignore[operator]
-    hooks = getattr(getattr(causal, "loss_function", None), "__self__", None)
-    if not isinstance(hooks, _Hooks):
-        hooks = _install(causal)
-    hooks.eval_logits = eval_logits
+    earlier = getattr(getattr(causal, "loss_function", None), "__self__", None)
+    if isinstance(earlier, _Hooks):
+        earlier.detach(causal)
+    _install(causal).eval_logits = eval_logits
     return model
 
 
@@ -41,45 +49,59 @@ def _install(model: Any) -> _Hooks:
     layer = output_layer(model)
     if getattr(model.loss_function, "__name__", "") != "ForCausalLMLoss":
         raise refusal(model, "its loss is not the usual one of a causal language model")
-    tokens, hooks = trial_tokens(model), _Hooks(layer, model.loss_function)
-    with trial(model):
+    tokens = trial_tokens(model)
+    with trial(model), without_autocast(layer.linear):
         expected = model(input_ids=tokens, labels=tokens, return_dict=True).loss
-        handles = hooks.attach(model)
+        hooks = _Hooks(model, layer)
         try:
             found = model(input_ids=tokens, labels=tokens, return_dict=True).loss
-            rounding = max(1e-5, 4 * torch.finfo(layer.linear.weight.dtype).eps)
-            reason = None if torch.allclose(found, expected, rtol=rounding) else "its loss differs"
         except (IndexError, RuntimeError, ValueError) as error:
-            reason = f"it reads its logits outside its loss function ({error})"
-    if reason:
-        for handle in handles:
-            handle.remove()
-        model.loss_function = hooks.own_loss
-        raise refusal(model, reason)
+            hooks.detach(model)
+            raise refusal(model, f"it needs its logits outside its loss ({error})") from error
+    rounding = max(1e-5, 4 * torch.finfo(layer.linear.weight.dtype).eps)
+    if not isclose(found, expected, rel_tol=rounding, abs_tol=1e-6):
+        hooks.detach(model)
+        raise refusal(model, "its loss differs")
     return hooks
+
+
+def _is_plain(linear: Any) -> bool:
+    """Whether the layer has not since been wrapped, as by an adapter, or hooked to other effect."""
+    if type(linear) is not nn.Linear or not linear._forward_hooks:
+        return type(linear) is nn.Linear
+    token = linear.weight.new_ones(1, 1, linear.in_features)
+    with torch.no_grad():
+        return torch.equal(linear(token), nn.functional.linear(token, linear.weight, linear.bias))
 
 
 class _Hooks:
     """Methods, not closures, so that a copy of the model gets hooks of its own."""
 
-    def __init__(self, layer: OutputLayer, own_loss: Any) -> None:
-        self.layer, self.own_loss, self.eval_logits = layer, own_loss, False
-
-    def attach(self, model: Any) -> list[Any]:
+    def __init__(self, model: Any, layer: OutputLayer) -> None:
+        self.layer, self.own_loss, self.eval_logits = layer, model.loss_function, False
         model.loss_function = self.loss
-        return [
+        self.handles = [
             model.register_forward_pre_hook(self.begin, with_kwargs=True),
             model.register_forward_hook(self.end, always_call=True),
-            self.layer.linear.register_forward_pre_hook(self.keep_hidden),
+            layer.linear.register_forward_pre_hook(self.keep_hidden),
         ]
 
+    def detach(self, model: Any) -> None:
+        model.loss_function = self.own_loss
+        for handle in self.handles:
+            handle.remove()
+
     def begin(self, model: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        linear = model.get_output_embeddings()
+        _CALL.active, _CALL.head = False, None
+        plain = _is_plain(linear)
+        if plain and not linear._forward_pre_hooks:  # Resizing the vocabulary makes a new one.
+            self.handles.pop().remove()
+            self.handles.append(linear.register_forward_pre_hook(self.keep_hidden))
+            self.layer = self.layer._replace(linear=linear)
         evaluating = not model.training and not torch.is_grad_enabled()
-        # A layer that has since been replaced, as by an adapter, computes its logits as before.
-        intact = model.get_output_embeddings() is self.layer.linear
         labelled = kwargs.get("labels") is not None
-        _CALL.active = labelled and intact and not (evaluating and self.eval_logits)
-        _CALL.head = None
+        _CALL.active = labelled and plain and not (evaluating and self.eval_logits)
 
     def keep_hidden(self, linear: Any, args: tuple[Tensor]) -> tuple[Tensor] | None:
         if not getattr(_CALL, "active", False):

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from crossent.errors import CrossentError
-from crossent.torch.head import Head
+from crossent.torch.head import Head, scaled_and_capped
 
 
 class UnsupportedModelError(CrossentError):
@@ -43,16 +43,16 @@ def output_layer(model: Any) -> OutputLayer:
     steps = torch.linspace(-60, 60, linear.out_features, dtype=torch.float64)
     probe = torch.stack([torch.full_like(steps, 2.0**-40), torch.full_like(steps, 2.0**60), steps])
     probe = probe[None].to(linear.weight.device)
-    with trial(model):
+    with trial(model), without_autocast(linear):
         _, answer = _forward(model, linear, probe)
         hidden, logits = _forward(model, linear, None)
         if answer.shape != probe.shape:
             raise refusal(model, "its logits have another shape than its output layer gives")
         scale, top = answer[0, 0, 0].item() * 2.0**40, answer[0, 1, 0].item()
         layer = OutputLayer(linear, scale, top if top < scale * 2.0**50 else None)
-        if not scale > 0 or not _agree(_finished(layer, probe), answer):
+        if not scale > 0 or not _agree(scaled_and_capped(probe, scale, layer.softcap), answer):
             raise refusal(model, "it changes its logits by more than a scale and a soft cap")
-        if not _agree(_finished(layer, layer.head(hidden).whole()), logits):
+        if not _agree(layer.head(hidden).logits(), logits):
             raise refusal(model, "its logits differ from those of its output layer's weights")
     return layer
 
@@ -68,6 +68,11 @@ def trial(model: nn.Module) -> Iterator[None]:
     finally:
         for module, training in modes.items():
             module.training = training
+
+
+def without_autocast(linear: nn.Linear) -> torch.autocast:
+    """The comparisons allow only for the rounding of the weights' own type."""
+    return torch.autocast(linear.weight.device.type, enabled=False)
 
 
 def trial_tokens(model: Any) -> Tensor:
@@ -95,11 +100,6 @@ def _forward(model: Any, linear: nn.Linear, replacement: Tensor | None) -> tuple
     if len(given) != 1:
         raise refusal(model, f"it calls its output layer {len(given)} times")
     return given[0], logits
-
-
-def _finished(layer: OutputLayer, raw: Tensor) -> Tensor:
-    scaled = raw * layer.scale
-    return scaled if layer.softcap is None else layer.softcap * torch.tanh(scaled / layer.softcap)
 
 
 def _agree(ours: Tensor, theirs: Tensor) -> bool:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import nan
+from math import log, nan
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from crossent.distributions import Deferred, Rows, dtype_name, is_readable, sum_tolerance
-from crossent.errors import DistributionError, LabelError, ShapeError
+from crossent.distributions import Rows, dtype_name, is_readable, sum_tolerance
+from crossent.errors import CrossentError, DistributionError, LabelError, ShapeError
 from crossent.kernels.training import Teacher
 from crossent.torch import tiled
 from crossent.torch.batch import Batch, logit_rows
 from crossent.torch.head import TILE_BYTES, check_positive
-from crossent.torch.tiles import Tile
+from crossent.torch.tiles import Source, Tile
 
 
 class TopK(NamedTuple):
@@ -39,12 +39,14 @@ def read_teacher(teacher: Any, batch: Batch, temperature: float) -> Teacher:
     theirs, ours = tuple(rows.values.shape), tuple(batch.logits.values.shape)
     if theirs != ours:
         raise ShapeError(f"the teacher's logits have shape {theirs}, but the student's have {ours}")
-    return Teacher(rows, 1 / temperature, remainder)
+    return Teacher(rows, 1 / float(temperature), remainder)
 
 
 def _listed(teacher: TopK, batch: Batch) -> tuple[Rows, Tensor]:
     """The teacher as rows with NaN for what it does not list, and the log of the mass of that."""
     stored, indices = teacher
+    if not isinstance(stored, Tensor) or not isinstance(indices, Tensor):
+        raise CrossentError("TopK takes two tensors: log-probabilities, and then indices")
     if (
         stored.shape != indices.shape
         or indices.shape[:-1] != batch.shape
@@ -69,14 +71,25 @@ def _listed(teacher: TopK, batch: Batch) -> tuple[Rows, Tensor]:
             raise DistributionError(
                 "the probabilities in TopK sum to more than 1. Take log_softmax before topk."
             )
-    # Rounding can leave nothing, which would make the outcomes that are not listed impossible.
-    remainder = (-mass.expm1()).clamp(min=torch.finfo(logs.dtype).eps).log()
+    remainder = _remainder(logs, mass, torch.finfo(stored.dtype).eps, batch.outcomes)
     listed = Listed(logs, indices.long().clamp(0, batch.outcomes - 1), batch.outcomes)
     return Rows(listed, "logits"), torch.where(known, remainder, nan)
 
 
+def _remainder(logs: Tensor, mass: Tensor, rounding: float, outcomes: int) -> Tensor:
+    """The log of the probability that is not listed.
+
+    Where that is lost in the rounding of the rest, it is the most that it can be: no more than
+    that rounding, and no more than the least listed probability for each outcome left.
+    """
+    left = -mass.expm1()
+    noise = 2 * torch.finfo(logs.dtype).eps + rounding / 2 * torch.special.entr(logs.exp()).sum(-1)
+    bound = logs.amin(-1) + log(max(outcomes - logs.shape[-1], 1))
+    return torch.where(left <= noise, noise.log().minimum(bound), left.log())
+
+
 @dataclass(frozen=True, eq=False)
-class Listed(Deferred):
+class Listed(Source):
     """Log-probabilities at some outcomes, and NaN at the others."""
 
     logs: Tensor
@@ -95,9 +108,6 @@ class Listed(Deferred):
 
     def back_end(self) -> Any:
         return tiled
-
-    def prepared(self, batch: tuple[int, ...]) -> Listed:
-        return self
 
     def tile_dtype(self) -> torch.dtype:
         return self.logs.dtype

@@ -75,8 +75,8 @@ def _spread(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     batch = full_shape(arguments)[:-1]
 
     def spread(leaf: Any, role: Role) -> Any:
-        if isinstance(leaf, Deferred):
-            return leaf.prepared(batch)  # type: ignore[attr-defined]
+        if isinstance(leaf, tiles.Source):
+            return leaf.prepared(batch)
         if not tiles.has_batch_axes(leaf, role):
             return leaf
         return leaf.expand(*batch, -1) if role == "rows" else leaf.expand(batch)

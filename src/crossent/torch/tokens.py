@@ -90,7 +90,7 @@ def distillation_loss(
         raise CrossentError("hard_weight needs the labels: pass target=")
     batch = Batch.labelled(logit_rows(student, "student"), target, ignore_index)
     batch = replace(batch, teacher=converted(read_teacher(teacher, batch, temperature), _detached))
-    factors = {_divergence(direction): (1 - hard_weight) * temperature**2}
+    factors = {_divergence(direction): float((1 - hard_weight) * temperature**2)}
     if hard_weight:
         factors["nll"] = hard_weight
     return batch.loss(factors, reduction, token_weight, token_count)

@@ -19,6 +19,7 @@ from crossent.kernels.tensors.launch import working_dtype
 from crossent.kernels.training import Soft, Teacher
 
 _TENSOR = "#"
+_GROUPS = {group.__name__: group for group in (Rows, Labels, Soft, Teacher)}
 
 
 def pack(kernel: Kernel, arguments: tuple[Any, ...]) -> tuple[str, list[Tensor]]:
@@ -37,7 +38,17 @@ def pack(kernel: Kernel, arguments: tuple[Any, ...]) -> tuple[str, list[Tensor]]
             return f"('{type(item).__name__}', {', '.join([describe(part) for part in parts])})"
         return repr(operator.index(item) if type(item) is int else item)
 
-    return f"('{kernel.name}', {describe(converted(arguments, lambda leaf, _: leaf))})", tensors
+    described = describe(converted(arguments, lambda leaf, _: leaf))
+    return f"('{kernel.name}', {described})", _savable(tensors)
+
+
+def _savable(tensors: list[Tensor]) -> list[Tensor]:
+    """Autograd can keep only a copy of a tensor from `inference_mode`, such as a teacher's."""
+    if torch.compiler.is_compiling() or not torch.is_grad_enabled():
+        return tensors
+    if not any(each.requires_grad for each in tensors):
+        return tensors
+    return [each.clone() if each.is_inference() else each for each in tensors]
 
 
 def unpack(call: str, tensors: Sequence[Tensor]) -> tuple[Kernel, tuple[Any, ...]]:
@@ -52,10 +63,9 @@ def _rebuild(item: Any, tensors: Iterator[Tensor]) -> Any:
     if not isinstance(item, tuple):
         return next(tensors) if item == _TENSOR else item
     parts = [_rebuild(part, tensors) for part in item[1:]]
-    for kind in (Rows, Labels, Soft, Teacher, *Deferred.__subclasses__()):
-        if kind.__name__ == item[0]:
-            return getattr(kind, "from_parts", kind)(*parts)
-    return tuple(parts)
+    if item[0] in Deferred.kinds:
+        return Deferred.kinds[item[0]].from_parts(*parts)
+    return _GROUPS[item[0]](*parts) if item[0] in _GROUPS else tuple(parts)
 
 
 def is_transformed() -> bool:
