@@ -182,3 +182,45 @@ def test_pickles_are_never_loaded(tmp_path):
 def test_bare_numbers_have_no_header(tmp_path):
     assert open_table(saved(tmp_path, "1\n0\n1\n")).texts("0") == ["1", "0", "1"]
     assert open_table(saved(tmp_path, "0,1\n0.2,0.8\n")).texts("1") == ["0.8"]
+
+
+def test_arrow_is_handed_no_python_object(tmp_path, monkeypatch):
+    """Its threads may release one while Python exits, which aborts the process."""
+    calls, open_csv = [], pa.csv.open_csv
+    monkeypatch.setattr(pa.csv, "open_csv", lambda *args: calls.append(args) or open_csv(*args))
+    assert contents(saved(tmp_path, CLEAN + " \n")) == COLUMNS
+    assert {(type(stream), parse.invalid_row_handler) for stream, _, parse, _ in calls} == {
+        (pa.OSFile, None)
+    }
+
+
+def test_irregular_rows_deep_in_a_file_lose_and_repeat_nothing(tmp_path):
+    rows = [f'"{i}\n{"x" * 100}",{i}\n\n,\n' for i in range(30_000)]
+    text = "label,p\n" + "".join(rows[:25_000]) + " \n" + "".join(rows[25_000:])
+    assert contents(saved(tmp_path, text))["p"] == [*range(30_000)]
+    with pytest.raises(TableError, match=r"row 30001 of .* has 3 fields"):
+        contents(saved(tmp_path, text + "cat,0,5"))
+
+
+def test_json_keys_may_first_appear_in_the_last_object(tmp_path):
+    text = '{"q": {"a": 1}}\n' * 30_000 + '{"q": {"a": 1, "b": 2}, "y": 3}'
+    *_, last = open_table(saved(tmp_path, text)).batches()
+    assert (last["q.b"].numbers()[-1], last["y"].numbers()[-1]) == (2, 3)
+
+
+@pytest.mark.parametrize("start", ["", "\ufeff"])
+def test_json_with_a_mark_or_with_keys_that_differ_in_case(tmp_path, start):
+    frame = pd.DataFrame(COLUMNS).assign(top=[{"Yes": -1, "yes": -2}] * 3)
+    assert contents(saved(tmp_path, start + frame.to_json(orient="records", lines=True))) == COLUMNS
+
+
+@pytest.mark.parametrize("separator", [" ", "\t"])
+def test_a_table_from_r_has_row_names_without_a_header(tmp_path, separator):
+    text = '"label" "p"\n"1" "cat" 0.25\n"2" "dog" 0.5\n"3" "café" 1\n'
+    assert contents(saved(tmp_path, text.replace(" ", separator))) == COLUMNS
+
+
+def test_a_folder_from_spark_has_empty_parts_and_markers(tmp_path):
+    for name, text in {"_SUCCESS": "", "part-0.csv": "", "part-1.csv": CLEAN}.items():
+        saved(tmp_path, text, name)
+    assert contents(tmp_path) == contents(tmp_path / "*") == COLUMNS

@@ -1,6 +1,7 @@
 """A column's cells as numbers, lists of numbers or labels, however people spell them."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -73,12 +74,17 @@ class Column:
         cells = cells.take(from_numpy(positions))
         return replace(self, cells=cells, rows=self.rows[positions])
 
+    @property
+    def is_nested(self) -> bool:
+        """Whether the cells are lists or the like, and not single values."""
+        return bool(pa.types.is_nested(self.cells.type))
+
     def where(self, index: int | np.integer) -> str:
         """The place of a cell, for an error: `row 12 of preds.csv`."""
         return f"row {self.rows[index]} of {self.source}"
 
     def text(self) -> pa.Array:
-        """The cells as Arrow strings, without stray spaces, and with 12.0 written as 12."""
+        """The cells as Arrow strings, without stray spaces, the .0 of 12.0 or a date's 00:00:00."""
         try:
             return _tidy(self.cells)
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
@@ -98,7 +104,7 @@ class Column:
 
     def labels(self) -> Labels:
         """The cells as codes for their texts: fast when few of them differ."""
-        if pa.types.is_nested(self.cells.type):
+        if self.is_nested:
             raise self._not_single()
         codes, values = _encode(self.cells)
         tidy = replace(self, cells=values).text().dictionary_encode()
@@ -146,7 +152,7 @@ class Column:
         if _is_list(self.cells.type):
             return True
         return _is_text(self.cells.type) and bool(
-            _matches(self[:50].text(), r"^(array\(|tensor\()?[\[(]\s*[-+.\d]").any()
+            _matches(self[:50].text(), r"^(array\(|tensor\()?[\[(]\s*([-+.\d]|np\.)").any()
         )
 
     def lists(self, length: int | None = None) -> NDArray[np.float64]:
@@ -202,14 +208,20 @@ def _encode(cells: pa.Array) -> tuple[NDArray[np.integer], pa.Array]:
 
 
 def _tidy(cells: pa.Array) -> pa.Array:
-    text = _widen(cells).cast(pa.string())
+    cells = _widen(cells)
+    if pa.types.is_floating(cells.type):
+        with suppress(pa.ArrowInvalid):  # Arrow would write an id of 10,000,000,000 as 1e+10.
+            cells = cells.cast(pa.int64())
+    text = cells.cast(pa.string())
     if text.null_count:
         text = pc.coalesce(text, from_texts([""])[0])
     if pa.types.is_integer(cells.type):
         return text
     text = pc.utf8_trim_whitespace(text)
     if (text_bytes(text)[0] == ord(".")).any():
-        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+        text = pc.replace_substring_regex(text, r"^(-?\d+|[-\d]{10} [:\d]{8})\.0+$", r"\1")
+    if (text_bytes(text)[0] == ord(":")).any():
+        text = pc.replace_substring_regex(text, r"^([-\d]{10}) 00:00:00$", r"\1")
     return text
 
 
@@ -235,7 +247,8 @@ def _ambiguous_commas(text: pa.Array) -> NDArray[np.bool_]:
 
 def _split_lists(text: pa.Array) -> pa.Array:
     """Lists as JSON, Python and NumPy print them."""
-    inner = pc.utf8_trim(pc.replace_substring_regex(text, r"^(array|tensor)\(", ""), "[]() \n")
+    bare = pc.replace_substring_regex(text, r"^(array|tensor)\(|np\.\w+\(|\)", "")
+    inner = pc.utf8_trim(bare, "[]( \n")
     lists = pc.ascii_split_whitespace(pc.replace_substring(inner, ",", " "))
     filled = ~_matches(inner, _MISSING)
     return lists.take(from_numpy(np.arange(len(text)), valid=filled))

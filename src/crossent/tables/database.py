@@ -1,5 +1,6 @@
 """DuckDB, for the work that needs a database: JSON, and sorting more rows than fit in memory."""
 
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,8 +15,11 @@ MEMORY_LIMIT = "400MB"
 
 
 @contextmanager
-def connect() -> Iterator["DuckDBPyConnection"]:
-    """A quiet database that spills to a temporary folder and never fetches an extension."""
+def connect(name: str) -> Iterator["DuckDBPyConnection"]:
+    """A quiet database that spills to a temporary folder and never fetches an extension.
+
+    Its errors name the table that it was reading.
+    """
     import duckdb
 
     with tempfile.TemporaryDirectory(prefix="crossent-") as folder:
@@ -31,4 +35,5 @@ def connect() -> Iterator["DuckDBPyConnection"]:
             try:
                 yield database
             except duckdb.Error as error:
-                raise TableError(str(error).splitlines()[0]) from error
+                reason = re.sub(r'^[\w ]+ Error: | in file ".*?"', "", str(error).splitlines()[0])
+                raise TableError(f"cannot read {name}: {reason.strip()}") from error

@@ -3,10 +3,11 @@
 import csv
 import io
 import re
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import groupby, islice
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +16,18 @@ import pyarrow.csv
 
 from crossent.errors import TableError
 from crossent.report import counted
-from crossent.tables.buffers import from_numpy, text_bytes, to_numpy
+from crossent.tables.buffers import from_numpy, from_texts, text_bytes, to_numpy
 from crossent.tables.header import filled, find_header
-from crossent.tables.table import Table, from_arrow
+from crossent.tables.table import Table, batch_rows, from_arrow
 
 # The comma comes last: where it fits as well as another separator, it marks decimals.
 SEPARATORS = "\t;|,"
 LONGEST_CELL = 1 << 28
+# Spaces separate only numbers and quoted texts, as NumPy's savetxt and R's write.table write them.
+_SPACED = re.compile(r'(("[^"]*"|NA|[-+.e\d]+)( |$)){2,}')
+
+Parsed: TypeAlias = pa.RecordBatch | list[str]
+"""Some rows that fit the header, or the fields of one that does not."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,7 @@ def read_delimited(name: str, open_stream: Callable[[], pa.NativeFile]) -> Table
     dialect = _find_dialect(name, _first_lines(open_stream()))
 
     def read(positions: list[int]) -> Iterator[list[pa.Array]]:
-        for records in _records(name, open_stream(), dialect):
+        for records in _records(name, open_stream, dialect):
             yield [records.column(position) for position in positions]
 
     return from_arrow(name, dialect.header, read)
@@ -61,6 +67,8 @@ def _find_dialect(name: str, lines: list[str]) -> Dialect:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
     unmarked = [line.removeprefix("\ufeff") for line in lines]
     separator = max(SEPARATORS, key=lambda candidate: _agreement(unmarked, candidate))
+    if len(lines) > 2 and all(_SPACED.fullmatch(line.rstrip("\r\n")) for line in lines[1:]):
+        separator = " " if re.search(r"[ ]-?\d\.\d", lines[1]) else separator
     reader = csv.reader(unmarked, delimiter=separator)
     rows, ends = [], [0]
     for row in reader:
@@ -73,6 +81,9 @@ def _find_dialect(name: str, lines: list[str]) -> Dialect:
     # A separator at the end of each line may be on the header alone, or on the data alone.
     if data and not filled(data[0][len(header) :]) and not filled(header[len(data[0]) :]):
         header = (header + [""] * len(data[0]))[: len(data[0])]
+    # R leaves its row names out of the header.
+    elif data and all(len(row) == len(header) + 1 for row in data) and separator != ",":
+        header = ["", *header]
     start = len("".join(lines[: ends[first]]).encode())
     block_size = max(1 << 21, min(len(header) << 13, 1 << 23), 8 * max(map(len, lines)))
     return Dialect(separator, header, start, block_size)
@@ -85,72 +96,63 @@ def _agreement(lines: list[str], separator: str) -> tuple[int, bool]:
     return (rows, False) if width > 1 else (0, separator == ",")
 
 
-@dataclass
-class RaggedRows:
-    """Arrow's handler for rows with the wrong number of fields: blank ones, or faults."""
-
-    separator: str
-    blank: int = 0
-    faults: int = 0
-    first: pa.csv.InvalidRow | None = None
-
-    def __call__(self, row: pa.csv.InvalidRow) -> str:
-        if self.first or row.text.strip(self.separator + ' \t"`\x1a'):
-            self.first = self.first or row
-            self.faults += 1
-        else:
-            self.blank += 1
-        # Reading goes on a little, since a fault's row number depends on the rows before it.
-        return "skip" if self.faults < 10_000 else "error"
-
-    def rows_before(self) -> int:
-        """How many well-formed rows come before the first fault."""
-        return int(self.first.number) - 1 - self.blank if self.first else sys.maxsize
-
-
-def _records(name: str, stream: pa.NativeFile, dialect: Dialect) -> Iterator[pa.RecordBatch]:
+def _records(
+    name: str, open_stream: Callable[[], pa.NativeFile], dialect: Dialect
+) -> Iterator[pa.RecordBatch]:
     """Batches of the data rows, blank ones left out."""
-    ragged = RaggedRows(dialect.separator)
-    parsed = kept = 0
-    last_cell = ""
-    for records in _parse(stream, dialect, ragged):
-        records = records[: min(len(records), ragged.rows_before() - parsed)]
-        parsed += len(records)
+    kept, last_cell = 0, ""
+    for records in _parse(open_stream, dialect):
+        if isinstance(records, list):
+            raise TableError(
+                f"row {kept + 1} of {name} has {counted(len(records), 'field')}, but the header "
+                f"has {len(dialect.header)}: {dialect.separator.join(records)[:80]!r}"
+            )
         if len(records := _without_blank_rows(records)):
             kept += len(records)
             last_cell = records.column(records.num_columns - 1)[-1].as_py()
             yield records
-        if parsed == ragged.rows_before():
-            break
-    if ragged.first:
-        raise TableError(
-            f"row {ragged.rows_before() - parsed + kept + 1} of {name} has "
-            f"{counted(ragged.first.actual_columns, 'field')}, but the header has "
-            f"{len(dialect.header)}: {ragged.first.text[:80]!r}"
-        )
     if _swallows_rows(last_cell, dialect):
         raise TableError(f"row {kept} of {name} opens a quote that is never closed")
 
 
-def _parse(stream: pa.NativeFile, dialect: Dialect, ragged: RaggedRows) -> Iterator[pa.RecordBatch]:
+def _parse(open_stream: Callable[[], pa.NativeFile], dialect: Dialect) -> Iterator[Parsed]:
+    """Arrow reads as far as the rows are regular, and Python reads the rest.
+
+    Arrow must be handed no Python object, such as an `invalid_row_handler`. One of its own threads
+    may be the last to let go of it, which aborts the process if Python is exiting just then.
+    """
     names = [str(position) for position in range(len(dialect.header))]
-    stream.read(dialect.start)
+    done = 0
     try:
-        yield from pa.csv.open_csv(
-            stream,
+        for records in pa.csv.open_csv(
+            _past_header(open_stream(), dialect),
             pa.csv.ReadOptions(
                 column_names=names, block_size=dialect.block_size, use_threads=False
             ),
-            pa.csv.ParseOptions(
-                delimiter=dialect.separator, newlines_in_values=True, invalid_row_handler=ragged
-            ),
+            pa.csv.ParseOptions(delimiter=dialect.separator, newlines_in_values=True),
             pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
-    except pa.ArrowInvalid as error:
-        if "invalid UTF8" in str(error):
-            raise UnicodeError from error
-        if not ragged.first and "Empty CSV" not in str(error):
-            raise
+        ):
+            done += len(records)
+            yield records
+    except pa.ArrowInvalid:
+        with io.TextIOWrapper(_past_header(open_stream(), dialect), "utf-8", newline="") as text:
+            rows = filter(None, csv.reader(text, delimiter=dialect.separator))
+            yield from _irregular(islice(rows, done, None), names)
+
+
+def _past_header(stream: pa.NativeFile, dialect: Dialect) -> pa.NativeFile:
+    stream.read(dialect.start)
+    return stream
+
+
+def _irregular(rows: Iterator[list[str]], names: list[str]) -> Iterator[Parsed]:
+    """Batches of the rows that fit the header. A row that does not, unless blank, comes alone."""
+    rows = (row for row in rows if len(row) == len(names) or "".join(row).strip(' \t"`\x1a'))
+    for width, run in groupby(rows, len):
+        if width != len(names):
+            yield from run
+        while chunk := [*islice(run, batch_rows(4 * width))]:
+            yield pa.record_batch([*map(from_texts, zip(*chunk, strict=True))], names)
 
 
 def _without_blank_rows(records: pa.RecordBatch) -> pa.RecordBatch:

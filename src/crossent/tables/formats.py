@@ -46,23 +46,31 @@ def _values_per_row(metadata: Any, columns: list[str]) -> int:
 
 
 def read_json(name: str, path: Path, compression: str | None) -> Table:
-    """JSON Lines, or a JSON array of objects. Its first 20,480 objects say which keys there are."""
+    """JSON Lines, or a JSON array of objects. A first pass finds every key, however late."""
+    from duckdb import NotImplementedException
+
     # DuckDB takes every path for a glob, so its special characters are bracketed.
     literal = "".join(f"[{char}]" if char in "*?[" else char for char in str(path.absolute()))
     common: dict[str, Any] = {
         "compression": compression or "uncompressed",
         "hive_partitioning": False,
     }
-    with connect() as database:
-        found = database.read_json(
-            literal, map_inference_threshold=-1, field_appearance_threshold=0.0, **common
-        )
+    whole: dict[str, Any] = {
+        "sample_size": 2**62,
+        "map_inference_threshold": -1,
+        "field_appearance_threshold": 0.0,
+    }
+    with connect(name) as database:
+        try:
+            found = database.read_json(literal, **whole, **common)
+        except NotImplementedException:
+            # A struct cannot hold both "Yes" and "yes", as top tokens do. Keep objects as text.
+            found = database.read_json(literal, maximum_depth=1, **whole, **common)
         columns = dict(zip(found.columns, map(_as_text, found.types), strict=True))
-
         first = database.read_json(literal, columns=columns, **common).limit(1).to_arrow_table()
 
     def stream() -> Iterator[pa.RecordBatch]:
-        with connect() as database:
+        with connect(name) as database:
             lines = database.read_json(literal, columns=columns, **common)
             yield from lines.to_arrow_reader(batch_rows(first.nbytes // 4))
 

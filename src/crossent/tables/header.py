@@ -53,9 +53,9 @@ def _is_data(row: Row) -> bool:
 
 
 def _names_a_series(rows: Sequence[Row], index: int) -> bool:
-    """Whether a row is the lone 0 that pandas writes above an unnamed column of fractions."""
-    below = (cell for row in rows[index + 1 :] for cell in row)
-    return list(rows[index]) == ["0"] and not all(map(_WHOLE.fullmatch, below))
+    """Whether a row is the 0 that pandas writes above an unnamed column."""
+    names, below = list(rows[index]), (cell for row in rows[index + 1 :] for cell in row)
+    return names == ["", "0"] or (names == ["0"] and not all(map(_WHOLE.fullmatch, below)))
 
 
 def _follows_notes(rows: Sequence[Row], index: int, first: int) -> bool:

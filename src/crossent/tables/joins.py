@@ -35,9 +35,11 @@ def in_step(
     if one or other:
         left_rows = done + len(one or ()) + sum(map(len, lefts))
         right_rows = done + len(other or ()) + sum(map(len, rights))
+        by_one = abs(left_rows - right_rows) == 1 and right.files
+        hint = ". Does each file have a header, and one that is not a number?" if by_one else ""
         raise TableError(
-            f"{left.name} has {left_rows:,} rows and {right.name} has {right_rows:,}, "
-            "so they are not about the same rows"
+            f"{left.name} has {left_rows:,} rows and {right.name} has {right_rows:,}, so they are "
+            f"not about the same rows{hint}"
         )
 
 
@@ -50,7 +52,8 @@ def _check_ids(left: Column, right: Column) -> None:
         raise TableError(
             f"{left.where(index)} has the id {left.text_at(index)!r} and {right.where(index)} has "
             f"{right.text_at(index)!r}, so they are not about the same rows. "
-            f"If only their order differs, add --id {shlex.quote(left.name)}"
+            f"If only their order differs, add --id {shlex.quote(left.name)}. "
+            "If that column is no id, drop it from one of them"
         )
 
 

@@ -35,7 +35,7 @@ _GATHERED = """
 
 def matched(table: Table, like: Table, key: str) -> Table:
     """`table` in the row order of `like`. Each must hold each value of `key` exactly once."""
-    with connect() as database:
+    with connect(table.name) as database:
         _load(database, "wanted", like, key, columns=[])
         _check_unique(database, "wanted", like, key)
         if _in_same_order(like, table, key):
@@ -55,7 +55,7 @@ def matched(table: Table, like: Table, key: str) -> Table:
 
 def gathered(table: Table, key: str) -> Table:
     """`table` with the rows of each value of `key` together, and never split between batches."""
-    with connect() as database:
+    with connect(table.name) as database:
         size = _load(database, "given", table, key, table.columns)
         return _saved(table, _whole_ids(database.sql(_GATHERED).to_arrow_reader(size)))[0]
 

@@ -27,7 +27,7 @@ Source: TypeAlias = Any
 """A path, a glob, `-` for standard input, a list of those, a data frame, a dict or an array."""
 
 _STREAMED = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
-_JSON = re.compile(rb'\s*(\[\s*)?\{\s*"')
+_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
 
 
 def open_table(source: Source, *, encoding: str | None = None, name: str = "the data") -> Table:
@@ -40,6 +40,8 @@ def open_table(source: Source, *, encoding: str | None = None, name: str = "the 
     if not _are_paths(patterns):
         return read_frame(name, source)
     paths = [path for pattern in patterns for path in _expand(os.fspath(pattern))]
+    # Spark leaves empty parts and markers among its files.
+    paths = [p for p in paths if not os.path.isfile(p) or os.path.getsize(p)] or paths
     parts = [_open_file(path, encoding) for path in paths]
     if len(parts) == 1:
         return parts[0]
@@ -57,6 +59,8 @@ def _are_paths(items: Any) -> bool:
 def _expand(pattern: str) -> list[str]:
     """The files that a pattern names, with part-2 before part-10."""
     pattern = os.path.expanduser(pattern)
+    if glob.glob(parts := os.path.join(glob.escape(pattern), "part[-.]*")):
+        return _expand(parts)  # A table as Spark or Dask saves it.
     if os.path.isdir(pattern):
         raise TableError(f"{pattern} is a folder. Name its files, as in {Path(pattern, '*.csv')}")
     if pattern == "-" or os.path.exists(pattern):
@@ -121,9 +125,12 @@ def _read_file(
         with pa.input_stream(path, compression) as stream:
             path, compression = copy(pa.transcoding_input_stream(stream, encoding, "utf-8")), None
     with pa.input_stream(path, compression) as stream:
-        if _JSON.match(stream.read(200)):
-            return read_json(name, path, compression)
-    return read_delimited(name, lambda: pa.input_stream(path, compression))
+        json = _JSON.match(stream.read(200))
+    if not json:
+        return read_delimited(name, lambda: pa.input_stream(path, compression))
+    return (
+        _read_file(name, path, "utf-8-sig", copy) if json[1] else read_json(name, path, compression)
+    )
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from crossent.errors import TableError
-from crossent.tables.columns import Column, is_missing, plain_numbers
+from crossent.tables.columns import Column, is_missing, plain_numbers, scramble
 
 
 def batch_rows(width: int) -> int:
@@ -118,6 +118,11 @@ class Table:
             labels = batch[column].labels()
             counts.update(dict(zip(labels.names, np.bincount(labels.codes).tolist(), strict=False)))
         return {name: count for name, count in counts.items() if name and count}
+
+    def checksum(self, column: str) -> int:
+        """A number that two columns share if they hold the same values, in whatever order."""
+        batches = (batch[column].labels() for batch in self.batches([column]))
+        return sum(int(scramble(each.hashes())[each.codes].sum()) for each in batches) % 2**64
 
     def distinct(self, column: str) -> Iterator[str]:
         """A column's values, missing ones aside, each as soon as it first appears."""
