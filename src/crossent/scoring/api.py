@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
+from glob import glob
 from math import e
 from typing import Any
 
@@ -70,7 +71,7 @@ def score(
         label=_names(label),
         prob=_names(prob),
         against_prob=_names(against_prob),
-        classes=_names(classes),
+        classes=_names(classes.split(",") if isinstance(classes, str) else classes),
         class_column=_name(class_column),
         positive=_name(positive),
         id=_name(id),
@@ -84,6 +85,8 @@ def score(
     if id is None:
         _check_same_order(data, truth)
         _check_same_order(data, against)
+    if isinstance(truth, list) and truth and isinstance(truth[0], str) and not glob(truth[0]):
+        truth = {"label": truth}
     outcomes, rival = (
         None if source is None else open_table(source, encoding=encoding, name=name)
         for source, name in ((truth, "the truth"), (against, "the rival"))

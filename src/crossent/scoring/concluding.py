@@ -192,7 +192,7 @@ def _label_warnings(job: Job, total: Summary) -> Iterator[str]:
     truth = job.model.layout.truth
     if np.count_nonzero(total.classes[0]) == 1:
         if total.unscored:
-            yield f"{truth} holds one outcome only. If an empty cell means the other, write that in."
+            yield f"{truth} holds one outcome only. Do its empty cells stand for another?"
     elif total.rows >= _SELDOM_ALL_RIGHT and isclose(total.hits, total.weight):
         yield f"{truth} is the likeliest class in every row. Is it the model's own pick?"
 
@@ -200,7 +200,8 @@ def _label_warnings(job: Job, total: Summary) -> Iterator[str]:
 def _warnings(job: Job, sample: Sample, q: Floats, unit: Unit) -> tuple[str, ...]:
     layout, warnings = job.model.layout, []
     if job.looks_like_probabilities:
-        warnings.append("these values sum to 1, as probabilities do, but --logits was given.")
+        trait = "lie from 0 to 1" if layout.outcome else "sum to 1"
+        warnings.append(f"these values {trait}, as probabilities do, but --logits was given.")
     if len(layout.classes) == 2:
         doubted = with_doubt(q)
         loss, flipped = (

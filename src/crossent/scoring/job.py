@@ -57,16 +57,14 @@ def plan(data: Table, truth: Table | None, against: Table | None, options: Optio
         options.clip or None,
         options.true_probabilities,
         long_form,
-        looks_like_probabilities=options.logits and survey.is_whole(model.layout.model),
+        looks_like_probabilities=options.logits and survey.holds_probabilities(model.layout.model),
     )
     if against is not None:
         return _with_rival_file(job, against, replace(options, id=key), survey)
     if options.against_prob:
         labels = own.label or _label_column(model, survey)
         theirs = replace(own, label=labels, prob=own.against_prob)
-        return replace(
-            job, rival=_reader(survey, replace(theirs, against_prob=model.layout.model.columns))
-        )
+        return _with_rival(job, survey, replace(theirs, against_prob=model.layout.model.columns))
     return job
 
 
@@ -83,13 +81,23 @@ def _widened(
     return Survey.of(table, options.logits), form, settled
 
 
-def _shared_ids(left: Table, right: Table) -> list[str]:
-    return [c for c in left.columns if roles.names_id(c) and right.lookup(c) is not None]
+def _shared_ids(ours: Survey, other: Table) -> list[str]:
+    """The columns by which two tables must agree, row by row."""
+    twins = {c: twin for c in ours.models if (twin := other.lookup(c)) is not None}
+    return [c for c, twin in twins.items() if roles.names_id(c) or _is_key(ours, c, other, twin)]
+
+
+def _is_key(ours: Survey, column: str, other: Table, twin: str) -> bool:
+    """Whether a column, not named as an id, has a value for each row, and `other` the same ones."""
+    if roles.names_truth(column) or ours.is_fractional(column):
+        return False
+    unique = len(ours.labels(column)) == len(ours.head) > 2
+    return unique and ours.table.checksum(column) == other.checksum(twin)
 
 
 def _with_truth(survey: Survey, truth: Table, key: str | None) -> Survey:
     """The survey of a table with the columns of `truth`, which is in the same order, beside it."""
-    ids = [key] if key else _shared_ids(survey.table, truth)
+    ids = [key] if key else _shared_ids(survey, truth)
     others = tuple(column for column in truth.columns if column not in map(truth.lookup, ids))
     if not others:
         raise TableError(f"{truth.name} has ids but no outcomes")
@@ -101,6 +109,20 @@ def _with_truth(survey: Survey, truth: Table, key: str | None) -> Survey:
 
 def _reader(survey: Survey, options: Options) -> Reader:
     return Reader.of(survey.table, find_layout(survey, options), options.logits, survey.head)
+
+
+def _with_rival(job: Job, survey: Survey, options: Options) -> Job:
+    """Add a rival. Beside a model's logits, values that sum to 1 are still probabilities."""
+    rival = _reader(survey, options)
+    part = rival.layout.model
+    if options.logits and not job.looks_like_probabilities and survey.holds_probabilities(part):
+        if part.form == "single" and len(survey.labels(part.name)) > 1:
+            raise TableError(
+                f"--logits applies to both models, but the rival's {part} lies from 0 to 1, as "
+                "probabilities do. Give both as log-odds, or both as probabilities"
+            )
+        rival = replace(rival, logits=part.form == "single")
+    return replace(job, rival=rival)
 
 
 def _label_column(model: Reader, survey: Survey) -> tuple[str, ...]:
@@ -126,19 +148,19 @@ def _with_rival_file(job: Job, against: Table, options: Options, ours: Survey) -
     if key:
         survey = Survey.of(matched(survey.table, table, key), options.logits)
     namesake = survey.table.lookup(ours.title(truth.name))
-    # Beside a file of outcomes, a rival's `target` may well be its forecast of the target.
+    # A rival's `target` may well be its forecast of the target.
+    soft = not ours.separate and ours.is_soft(truth.name)
     has_truth = any(
-        (column == namesake or roles.names_truth(column))
-        and not (ours.separate and (survey.is_fractional(column) or survey.lists([column])))
+        (column == namesake or roles.names_truth(column)) and (soft or not survey.is_soft(column))
         for column in survey.table.columns
     )
-    ids = () if key else _shared_ids(table, survey.table)
+    ids = () if key else _shared_ids(ours, survey.table)
     if not has_truth:
         survey = _with_truth(survey, replace(table, columns=truth.columns), None)
         options = replace(options, label=_label_column(job.model, ours))
     elif not options.label:
         options = replace(options, label=_those_in(survey.table, _label_column(job.model, ours)))
-    return replace(job, rival=_reader(survey, options), rival_has_truth=has_truth, shared_ids=ids)
+    return _with_rival(replace(job, rival_has_truth=has_truth, shared_ids=ids), survey, options)
 
 
 def _those_in(table: Table, names: Sequence[str]) -> tuple[str, ...]:

@@ -23,6 +23,7 @@ _PAIRS = [
 ]
 _ANSWERS = {word: bool(side) for pair in _PAIRS for side, word in enumerate(pair)}
 _OPPOSITES = {word: pair[1 - side] for pair in _PAIRS for side, word in enumerate(pair)}
+_OPPOSITES["+"] = "-"  # Beside any other label, a dash stands for no outcome.
 
 
 def plain(label: str) -> str:

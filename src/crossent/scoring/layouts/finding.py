@@ -13,7 +13,7 @@ from crossent.scoring.layouts.candidates import model_candidates, truth_candidat
 from crossent.scoring.layouts.classes import Classes, chance, classes_of, plain
 from crossent.scoring.layouts.layout import Layout, Part
 from crossent.scoring.layouts.options import Options
-from crossent.scoring.layouts.pairing import PositiveNeededError, pair
+from crossent.scoring.layouts.pairing import PositiveNeededError, in_order, pair
 from crossent.scoring.layouts.survey import MOSTLY, Survey
 from crossent.tables import fold, listing
 
@@ -23,7 +23,9 @@ def find_layout(survey: Survey, options: Options) -> Layout:
     truth = _select(survey, options.label, survey.truths)
     model = _select(survey, options.prob, survey.models)
     if truth and model:
-        return pair(survey, truth, model, options)
+        # A pattern has no order, so the columns that it stands for are paired by their names.
+        typed = len(truth.columns + model.columns) == len(options.label + options.prob)
+        return (pair if typed else _pair_by_name)(survey, truth, model, options)
     taken = {survey.table.lookup(name) for name in options.extras.values()}
     taken = {column for column in taken if column and not roles.names_truth(column)}
     taken |= {*_expand(survey, options.against_prob, survey.models)}
@@ -34,12 +36,13 @@ def find_layout(survey: Survey, options: Options) -> Layout:
         models=[column for column in survey.models if column not in taken],
     )
     errors = []
-    for truths in [[truth]] if truth else truth_candidates(survey):
+    for truths in [[truth]] if truth else truth_candidates(survey, options.true_probabilities):
         pairs = [
             (t, m) for t in truths for m in ([model] if model else model_candidates(survey, t))
         ]
         try:
-            return _only_reading(survey, pairs, options, bool(truths))
+            layout = _only_reading(survey, pairs, options, bool(truths))
+            return layout if truth else _unless_pick(survey, layout)
         except CrossentError as error:
             errors.append((bool(pairs), error))
     raise next((error for paired, error in errors if paired), errors[-1][1])
@@ -83,12 +86,34 @@ def _only_reading(
         except CrossentError as error:
             failures.append(error)
         else:
-            readings += [layout] if _fits(survey, layout) and not _is_pick(survey, layout) else []
+            vouched = options.label or roles.hints_truth(truth.name)
+            if _fits(survey, layout) and (vouched or not _is_pick(survey, layout)):
+                readings.append(layout)
+    readings = [layout for layout in readings if _are_namesakes(survey, layout)] or readings
     if len(readings) == 1 and readings[0].classes:
         return readings[0]
     if len(readings) <= 1 and len(failures) == 1:
         raise failures[0]
     raise _undecided(survey, readings, has_truth, bool(pairs))
+
+
+def _unless_pick(survey: Survey, layout: Layout) -> Layout:
+    """A `label` that repeats the likeliest class is in doubt if another column fits the classes."""
+    if survey.separate or not _is_pick(survey, layout):
+        return layout
+    columns = [c for c in survey.truths if c not in (*layout.columns, *survey.picks)]
+    columns = [c for c in columns if len(survey.labels(c)) > 1 and not survey.is_fractional(c)]
+    others = [replace(layout, truth=Part((column,), "single")) for column in columns]
+    others = [other for other in others if _fits(survey, other) and not _is_pick(survey, other)]
+    if others and len(survey.labels(layout.truth.name)) > 1:
+        raise _undecided(survey, [layout, *others], has_truth=True, paired=True)
+    return layout
+
+
+def _are_namesakes(survey: Survey, layout: Layout) -> bool:
+    """Whether the model is named after the truth, as `churn_prob` is after `churn`."""
+    truth, model = (roles.words(survey.title(part.name)) for part in (layout.truth, layout.model))
+    return bool(truth) and {*truth} <= {*model}
 
 
 def _is_plausible(survey: Survey, truth: Part, model: Part) -> bool:
@@ -113,9 +138,9 @@ def _fits(survey: Survey, layout: Layout) -> bool:
 
 
 def _is_pick(survey: Survey, layout: Layout) -> bool:
-    """Whether a column, whose name does not vouch for it, repeats the likeliest class."""
+    """Whether the labels repeat the likeliest class."""
     truth, model = layout.truth, layout.model
-    if truth.form != "single" or roles.hints_truth(truth.name) or len(survey.head) < 20:
+    if truth.form != "single" or len(survey.head) < 20:
         return False
     if model.form == "single":
         picks = survey.numbers(model.name) > (0 if survey.logits else 0.5)
@@ -133,14 +158,13 @@ def _pair_by_name(survey: Survey, truth: Part, model: Part, options: Options) ->
         return layout
     names = classes_of([survey.title(c) for c in truth.columns], layout.classes.names).names
     classes = classes_of([survey.title(c) for c in model.columns], names)
-    order = [classes.index(name) for name in names]
-    if sorted(order) != list(range(len(classes))):
+    ordered = in_order(survey, truth, classes.names)
+    if ordered is None:
         raise TableError(
             "the names of the label columns do not match those of the probability columns. "
             f"Type them in pairs, in the right order: {layout.typed()}"
         )
-    columns = tuple(column for _, column in sorted(zip(order, truth.columns, strict=True)))
-    return Layout(Part(columns, "columns"), model, layout.classes if options.classes else classes)
+    return Layout(ordered, model, layout.classes if options.classes else classes)
 
 
 def _undecided(survey: Survey, readings: list[Layout], has_truth: bool, paired: bool) -> TableError:

@@ -24,6 +24,11 @@ class Options:
     clip: float | None = None
 
     def __post_init__(self) -> None:
+        if any(len({*names}) < len(names) for names in (self.label, self.prob)):
+            raise CrossentError(
+                "a column is named twice in --label or --prob, which take names and not values. "
+                "Give outcomes that are not in the table with --truth"
+            )
         if self.clip is not None and not 0 <= self.clip < 0.5:
             raise CrossentError(f"--clip must be at least 0 and below 0.5, not {self.clip}")
         if self.clip and self.true_probabilities:

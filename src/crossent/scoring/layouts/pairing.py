@@ -1,5 +1,7 @@
 """Put a truth and a model together, and work out the classes that they share."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 
 from crossent.errors import LabelError, TableError
@@ -38,7 +40,23 @@ def pair(survey: Survey, truth: Part, model: Part, options: Options) -> Layout:
             f"the truth ({truth}) has {survey.width(truth)} classes, "
             f"but the model ({model}) has {width}"
         )
+    if truth.form != model.form:
+        # Columns that are named after the classes, or after places in a list, follow their order.
+        places = [*map(str, range(width))] if "list" in (truth.form, model.form) else []
+        order = options.classes if any(map(str.isalpha, "".join(options.classes))) else places
+        truth, model = (in_order(survey, part, order) or part for part in (truth, model))
     return Layout(truth, model, _classes(survey, truth, model, options, width))
+
+
+def in_order(survey: Survey, part: Part, names: Sequence[str]) -> Part | None:
+    """A part's columns in the order of some classes, if they are named after just those."""
+    if part.form != "columns":
+        return None
+    classes = classes_of([survey.title(column) for column in part.columns], names)
+    order = [classes.index(name) for name in names]
+    if sorted(order) != list(range(len(classes))):
+        return None
+    return replace(part, columns=tuple(part.columns[index] for index in order))
 
 
 def _classes(survey: Survey, truth: Part, model: Part, options: Options, width: int) -> Classes:
@@ -56,7 +74,17 @@ def _classes(survey: Survey, truth: Part, model: Part, options: Options, width: 
 def _two_outcomes(survey: Survey, truth: str, model: str, options: Options) -> Classes:
     """The other outcome, then the one whose probability the model's column gives."""
     outcomes = _outcomes(survey, truth, options.positive)
-    named = _named_after(survey.title(model), survey.title(truth), outcomes, options.positive)
+    title = survey.title(model)
+    if survey.logits and roles.names_logarithm(title) and not (survey.numbers(model) > 0).any():
+        raise TableError(
+            f"--logits reads a single column as log-odds, but {title!r} looks like a "
+            "log-probability. Give one for each outcome, or give the probability itself"
+        )
+    # The lone column of a file that has no header is called 0.
+    nameless = survey.separate and title == "0"
+    named = (
+        None if nameless else _named_after(title, survey.title(truth), outcomes, options.positive)
+    )
     if options.positive is None:
         chosen = outcomes.yes if named is None else named
         if chosen is None:
@@ -106,7 +134,12 @@ def _plainly_yes_no(labels: list[str]) -> bool:
 
 def _named_after(column: str, truth: str, outcomes: Classes, positive: str | None) -> int | None:
     """The outcome that a column such as `prob_0`, `.pred_no` or `spam_prob` is named after."""
-    words = roles.words(column)
+    words, event = roles.words(column), roles.words(truth)
+    denied = (
+        word in _NEGATIONS and words[i:][: len(event)] == event for i, word in enumerate(words, 1)
+    )
+    if outcomes.yes is not None and event and any(denied):  # p_no_rain, beside rain
+        return 1 - outcomes.yes
     for size in range(len(words), 0, -1):
         for label, rest, beside in (
             (words[-size:], words[:-size], words[-size - 1 : -size]),
@@ -130,8 +163,9 @@ def _named_after(column: str, truth: str, outcomes: Classes, positive: str | Non
 def _outcome_index(label: list[str], column: str, outcomes: Classes) -> int | None:
     phrase = " ".join(label)
     spelled = [" ".join(roles.words(name)) for name in outcomes.names]
-    if spelled.count(phrase) == 2:  # Only their signs tell -1 from 1.
-        spelled, phrase = [*outcomes.names], "-" * (f"-{phrase}" in column) + phrase
+    if spelled.count(phrase) == 2:  # Only signs tell -1 from 1, or <=50K from >50K.
+        spelled = [*outcomes.names]
+        phrase = max((name for name in spelled if name in column), key=len, default=phrase)
     if phrase in spelled:
         return spelled.index(phrase)
     # One letter says too little: `prob_f` names no label, unless the label is spelled so.

@@ -45,6 +45,11 @@ def names_probability(name: str) -> bool:
     return any(map(_PROBABILITY.fullmatch, words(name)))
 
 
+def names_logarithm(name: str) -> bool:
+    """Whether the name says log-probability, as `logprob` and `log_p` do."""
+    return re.search(r"\b(log|ln) ?(p|prob\w*|lik\w*)\b", " ".join(words(name))) is not None
+
+
 def names_id(name: str) -> bool:
     """Whether the name ends in a word such as `id`."""
     return any(map(_ID.fullmatch, words(name)[-1:]))

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from crossent.errors import TableError
 from crossent.scoring.layouts import roles
-from crossent.scoring.layouts.classes import chance
+from crossent.scoring.layouts.classes import as_number, chance
 from crossent.scoring.layouts.layout import Part
 from crossent.scoring.layouts.rounding import MOST_ROUNDING
 from crossent.tables import Batch, Table, is_missing
@@ -87,6 +87,10 @@ class Survey:
         values = self.numbers(column)
         return bool((2 * values[np.isfinite(values)] % 1).any())
 
+    def is_soft(self, column: str) -> bool:
+        """Whether a column holds fractions or lists, and so no plain labels."""
+        return self.is_fractional(column) or self.head[column].holds_lists()
+
     def is_forecast(self, column: str) -> bool:
         """Whether a column's values could be probabilities, or logits if those were asked for."""
         values = self.numbers(column)
@@ -102,6 +106,19 @@ class Survey:
     def is_whole(self, part: Part) -> bool:
         """Whether the columns sum to 1, as a probability for each class does."""
         return part.form == "columns" and self.gap(part.columns) <= MOST_ROUNDING + 1e-9
+
+    def holds_probabilities(self, part: Part) -> bool:
+        """Whether nearly all values lie from 0 to 1 or, if they cover the classes, sum to 1."""
+        if part.form == "columns":
+            return self.is_whole(part)
+        if part.form == "single":
+            values = self.numbers(part.name)
+            return bool(np.sum(np.abs(values - 0.5) > 0.5) <= 0.1 * np.sum(~np.isnan(values)))
+        try:
+            sums = self.head[part.name].lists().sum(axis=1)
+        except TableError:
+            return False
+        return _typical(np.abs(sums - 1)) <= MOST_ROUNDING + 1e-9
 
     def width(self, part: Part) -> int:
         """The number of classes that a part of several columns, or of lists, covers."""
@@ -119,16 +136,25 @@ class Survey:
         """The columns of lists among these."""
         return [Part((c,), "list") for c in columns if self.head[c].holds_lists()]
 
-    def families(self, columns: Iterable[str], labels: Iterable[str] = ()) -> list[Part]:
+    def families(self, columns: Sequence[str], labels: Iterable[str] = ()) -> list[Part]:
         """Sets of columns that may hold one value for each class."""
-        numeric = [column for column in columns if self.is_forecast(column)]
-        fractional = {column for column in numeric if self.is_fractional(column)}
+        # No sum would show that a logit is missing, so a column that is empty at first counts.
+        late = {c for c in columns if self.logits and self.comes_late(c)}
+        numeric = [column for column in columns if column in late or self.is_forecast(column)]
+        fractional = {column for column in numeric if self.is_fractional(column)} | late
         wanted = {label.casefold() for label in labels}
-        sets = [numeric, [c for c in numeric if c.casefold() in wanted], *_by_affix(numeric)]
+        filled = [column for column in numeric if column not in late]
+        sets = [filled, [c for c in numeric if c.casefold() in wanted], *_by_affix(numeric)]
         sets += [[column for column in each if column in fractional] for each in sets]
         if not self.logits:
             sets += self._runs(numeric)
         return [Part(each, "columns") for each in dict.fromkeys(map(tuple, sets)) if len(each) > 1]
+
+    def comes_late(self, column: str) -> bool:
+        """Whether a column is empty in the first rows, and has a number further down."""
+        if self.is_forecast(column) or self.labels(column) or self.head[column].is_nested:
+            return False
+        return as_number(next(self.table.distinct(column), "")) is not None
 
     def _runs(self, columns: list[str]) -> Iterator[list[str]]:
         """For each of the first few columns, the run of neighbours whose sum is nearest to 1."""
