@@ -120,3 +120,8 @@ def test_the_page_stacks_entropy_and_kl_to_scale(open_page):  # noqa: F811
     assert kl / entropy == approx(0.737, abs=0.01)
     assert page.locator("td").first.inner_text() == "<b>"
     assert fits_the_screen(page)
+
+
+def test_a_json_list_is_a_distribution():
+    Path("p.json").write_text("[0.25, 0.75]")
+    assert [outcome["p"] for outcome in as_json("explain", "p.json")["outcomes"]] == [0.25, 0.75]

@@ -13,8 +13,8 @@ from pytest import approx  # noqa: PT013
 from sklearn.tree import DecisionTreeClassifier
 
 from crossent import CrossentError
-from crossent.coding import questions
-from crossent.coding.search import solver
+from crossent.coding import questions, search
+from crossent.coding.search import greedy, solver
 
 THINGS = Path(__file__).parents[2] / "examples" / "things.csv"
 
@@ -85,6 +85,7 @@ def binary_table(rows, columns, share=0.5):
 )
 def test_random_tables_equal_brute_force(settings, monkeypatch):
     monkeypatch.setattr(solver, "is_compiled", lambda: False)
+    monkeypatch.setattr(search, "tabulated", lambda *_: None)
     for name, value in settings.items():
         monkeypatch.setattr(solver, name, value)
     for seed in range(int(os.environ.get("CROSSENT_TABLES", "120"))):
@@ -94,6 +95,46 @@ def test_random_tables_equal_brute_force(settings, monkeypatch):
         assert strategy.expected_questions == approx(brute_force(table)), seed
         assert strategy.expected_questions == approx(played(strategy, table)), seed
         assert strategy.lower_bound == strategy.expected_questions
+
+
+def test_tall_narrow_tables_equal_brute_force_without_branch_and_bound(monkeypatch):
+    monkeypatch.setattr(search, "Solver", None)
+    kinds = [["yes", "no"], ["x", "", ""], list("abc"), [1, 2.5, 7, None]]
+    for seed in range(24):
+        rng = np.random.default_rng(seed)
+        cells = {f"c{n}": rng.choice(kinds[(seed + n) % 4], 70).tolist() for n in range(4)}
+        weights = rng.choice([[1], [0, 1, 5], [0.01, 0.3, 7.7, 60]][seed % 3], 70).tolist()
+        table = {"name": list(map(str, range(70))), "w": weights, **cells}
+        strategy = questions(table, weight="w", time_limit=math.inf)
+        assert strategy.optimal
+        assert strategy.expected_questions == approx(brute_force(table)), seed
+        assert strategy.expected_questions == approx(played(strategy, table)), seed
+
+
+@pytest.mark.parametrize("values", [12, 40, 400])
+def test_shortlists_leave_the_greedy_tree_as_it_is(values, monkeypatch):
+    rng = np.random.default_rng(values)
+    cells = {f"c{n}": [f"v{v}" for v in rng.integers(values, size=300)] for n in range(20)}
+    table = {"name": range(300), "w": rng.random(300), **cells}
+    monkeypatch.setattr(greedy, "FEWEST_CELLS", 0)
+    quick = questions(table, weight="w", time_limit=0)
+    monkeypatch.setattr(greedy, "FEWEST_CELLS", math.inf)
+    assert quick.greedy_questions == approx(
+        questions(table, weight="w", time_limit=0).greedy_questions, rel=1e-12
+    )
+
+
+def test_scikit_learns_tree_is_tried_on_numbers(monkeypatch):
+    monkeypatch.setattr(search, "_revised", lambda plan, *_: plan)
+    monkeypatch.setattr(solver, "LARGEST_BOARD", 0)
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        cells, weights = rng.integers(20, size=(20, 6)), rng.random(20) ** 3
+        peer = DecisionTreeClassifier(criterion="entropy").fit(cells, range(20), weights)
+        depths = peer.decision_path(cells).toarray().sum(axis=1) - 1
+        table = {"w": weights, **{f"c{n}": column for n, column in enumerate(cells.T)}}
+        ours = questions(table, weight="w").expected_questions
+        assert ours <= np.average(depths, weights=weights) + 1e-9, seed
 
 
 @pytest.mark.skipif("CROSSENT_DATA" not in os.environ, reason="CROSSENT_DATA is not set")
@@ -186,6 +227,12 @@ def test_a_tree_deeper_than_pythons_recursion_can_be_shown():
     [
         (["x", "", "X"], "yes/no", {"c?"}),
         ([True, False, True], "yes/no", {"c?"}),
+        (["y", "n", "y"], "yes/no", {"c?"}),
+        (["T", "F", "F"], "yes/no", {"c?"}),
+        (["✓", "✗"], "yes/no", {"c?"}),
+        (["-0.0", "0", "3"], "number", {"c: is it 0?"}),
+        ([2**53 + 1, 2**53 + 1, 2**53 + 2], "number", {"c: is it 9007199254740993?"}),
+        ([str(2**70), str(2**70 + 1)], "number", {f"c: is it {2**70}?"}),
         (["no", "Yes ", "Y"], "yes/no", {"c?"}),
         (["red", "Red", ""], "text", {"c: is it empty?"}),
         (["yes", "no", ""], "text", {"c: is it empty?", "c: is it no?"}),
@@ -197,6 +244,11 @@ def test_kinds_of_column(cells, kind, asked):
     strategy = questions({"name": range(len(cells)), "c": cells})
     assert strategy.columns == {"name": "name", "c": kind}
     assert {step.question for step in strategy.tree} - {None} == asked
+
+
+def test_weights_may_be_fractions():
+    bag = {"name": list("brgo"), "shade": [1, 2, 3, 4], "p": ["1/2", "0.25", "1/8", "1/8"]}
+    assert questions(bag, weight="p").expected_questions == 1.75
 
 
 def test_a_stray_word_among_numbers_is_pointed_out():

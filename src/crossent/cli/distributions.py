@@ -1,12 +1,14 @@
 """The arguments P and Q: typed out, read from a file, or counted from a table's column."""
 
+import json
 import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from math import isclose
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -53,7 +55,9 @@ class Reader:
         return self._read(p), None if q is None else self._read(q)
 
     def _read(self, argument: str) -> Distribution:
-        if _is_file(argument):
+        if not self.column and (numbers := _json_list(argument, self.encoding)):
+            values: Values = numbers
+        elif _is_file(argument):
             from crossent.tables import open_table
 
             table = open_table(argument, encoding=self.encoding)
@@ -123,6 +127,15 @@ def _is_file(argument: str) -> bool:
     """Whether the argument names a file, or ends as a file's name does."""
     ending = re.fullmatch(r"[^=]*\.(?!e\d)[A-Za-z]\w*", argument)
     return argument == "-" or os.path.exists(argument) or ending is not None
+
+
+def _json_list(argument: str, encoding: str) -> list[float]:
+    """The numbers of a file such as [0.25, 0.75], which is not a table. Any other has none."""
+    if argument.lower().endswith(".json"):
+        with suppress(OSError, ValueError, TypeError, LookupError, RecursionError):
+            data = json.loads(Path(argument).read_text(encoding))
+            return list(map(float, data)) if isinstance(data, list) else []
+    return []
 
 
 def _tally(table: "Table", column: str) -> dict[str, int]:

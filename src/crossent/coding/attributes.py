@@ -1,7 +1,9 @@
 """A table's column as something to ask about: yes/no, text or a number."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Literal
 from unicodedata import normalize
 
@@ -9,17 +11,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crossent.tables import Column
+from crossent.tables.columns import plain_numbers
 
 YES, NO = {"yes", "y", "true", "t", "1"}, {"no", "n", "false", "f", "0"}
 MARKS = {"x", "×", "*", "+", "•", "✓", "✔", "✔️", "✅"}
-BLANKS = {"", "-", "–"}
+BLANKS = {"", "-", "–", "✗", "✘", "❌"}
 
 
 @dataclass(frozen=True)
 class Attribute:
     """A column's distinct values, and for each row the position of its own among them.
 
-    Numbers are in rising order, after NaN for an empty cell. Of yes and no, yes is the first.
+    Numbers are in rising order, after NaN for an empty cell, which is not "at least" anything.
+    Of yes and no, yes is the first.
     """
 
     name: str
@@ -38,20 +42,26 @@ class Attribute:
         if self.kind == "yes/no":
             return f"not {subject}?" if position else f"{subject}?"
         if self.kind == "number":
-            value = "" if np.isnan(value) else repr(float(value)).removesuffix(".0")
+            value = str(value).removesuffix(".0").replace("nan", "")
         return f"{subject}: {'at least' if at_least else 'is it'} {value or 'empty'}?"
 
 
 def read_attribute(column: Column) -> Attribute:
-    numbers, unreadable = column.try_numbers()
+    if (numbers := plain_numbers(column.cells)) is not None:
+        return _numeric(column, numbers)
+    # Each spelling is read once, at the row where it first appears.
+    _, firsts, spelling = np.unique(column.labels().codes, return_index=True, return_inverse=True)
+    distinct = column.take(firsts)
+    numbers, unreadable = distinct.try_numbers()
     if unreadable is None or not unreadable.any():
-        return _numeric(column.name, numbers)
-    values, codes = _texts(column)
+        return _numeric(column, numbers[spelling])
+    values, codes = _texts(distinct.texts(), firsts)
+    codes = codes[spelling]
     if (yes := _yes_value(values)) is not None:
         return _yes_no(column.name, codes == yes)
     warning = ""
-    if np.isfinite(numbers).mean() > 0.5:
-        row = unreadable.argmax()
+    if np.isfinite(numbers)[spelling].mean() > 0.5:
+        row = firsts[unreadable].min()
         warning = (
             f"{column.name!r} is read as text, not numbers, "
             f"because {column.where(row)} has {values[codes[row]]!r}."
@@ -59,27 +69,33 @@ def read_attribute(column: Column) -> Attribute:
     return Attribute(column.name, "text", values, codes, warning)
 
 
-def _numeric(name: str, numbers: NDArray[np.float64]) -> Attribute:
-    values, codes = np.unique(numbers, return_inverse=True)
-    if any(np.array_equal(values, pair, equal_nan=True) for pair in ([0, 1], [1, np.nan])):
-        return _yes_no(name, numbers == 1)
-    if np.isnan(values[-1]):  # An empty cell is not "at least" anything.
-        values, codes = np.roll(values, 1), (codes + 1) % len(values)
-    return Attribute(name, "number", values, codes.astype(np.int32))
+def _numeric(column: Column, numbers: NDArray[np.float64]) -> Attribute:
+    blank = np.isnan(numbers)
+    filled: NDArray[Any] = numbers[~blank] + 0.0
+    if (np.abs(filled) >= 2**53).any():  # Floats would merge long serial numbers.
+        with suppress(ValueError):
+            filled = np.array([int(text) for text in compress(column.texts(), ~blank)], object)
+    values, places = np.unique(filled, return_inverse=True)
+    if np.array_equal(values, [1] if blank.any() else [0, 1]):
+        return _yes_no(column.name, numbers == 1)
+    codes = np.zeros(len(numbers), np.int32)
+    codes[~blank] = places + blank.any()
+    values = np.insert(values, 0, np.nan) if blank.any() else values
+    return Attribute(column.name, "number", values, codes)
 
 
 def _yes_no(name: str, says_yes: NDArray[np.bool_]) -> Attribute:
     return Attribute(name, "yes/no", ["yes", "no"], (~says_yes).astype(np.int32))
 
 
-def _texts(column: Column) -> tuple[list[str], NDArray[np.integer]]:
+def _texts(spellings: list[str], rows: NDArray[np.intp]) -> tuple[list[str], NDArray[np.int32]]:
     """The values as first spelled. Letter case makes no difference, nor do yes, Y and true."""
-    labels = column.labels()
-    keys = [normalize("NFKC", name).casefold() for name in labels.names]
+    keys = [normalize("NFKC", spelling).casefold() for spelling in spellings]
     if set(keys) <= YES | NO | {""} and any(len(key) > 1 for key in keys):
         keys = ["yes" if key in YES else "no" if key in NO else key for key in keys]
-    _, firsts, codes = np.unique(np.array(keys, object), return_index=True, return_inverse=True)
-    return [labels.names[first] for first in firsts], codes.astype(np.int32)[labels.codes]
+    first = {keys[index]: spellings[index] for index in np.argsort(-rows).tolist()}
+    codes = {key: code for code, key in enumerate(sorted(first))}
+    return [first[key] for key in codes], np.array([codes[key] for key in keys], np.int32)
 
 
 def _yes_value(values: list[str]) -> int | None:

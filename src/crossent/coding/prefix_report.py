@@ -31,7 +31,7 @@ TERMINAL_ROWS = 16
 def blocks(code: "Code") -> Iterator[Block]:
     yield Lead(_verdict(code))
     if code.ruled_out:
-        names = listed([repr(outcome) for outcome in code.ruled_out])
+        names = listed([_named(outcome) for outcome in code.ruled_out])
         text = f"There is no codeword for {names}: the code was built to expect a probability of 0."
         yield Note(text, warning=code.kl_bits == math.inf)
     yield from _cost(code)
@@ -45,11 +45,15 @@ def blocks(code: "Code") -> Iterator[Block]:
         yield Tree(title, tree_nodes(code.tree), page_only=size > 2 * TERMINAL_ROWS)
 
 
+def _named(outcome: object) -> str:
+    return repr(outcome) if isinstance(outcome, str) else f"outcome {outcome}"
+
+
 def _verdict(code: "Code") -> str:
     if code.kl_bits == math.inf:
         return "The code built for Q cannot name every outcome of P, so its cost is infinite."
     if len(code.outcomes) == 1:
-        return f"Only {code.outcomes[0]!r} can happen, so no question is needed."
+        return f"Only {_named(code.outcomes[0])} can happen, so no question is needed."
     subject = "The code built for Q" if code.kl_bits else "The best code"
     blocks = f", in blocks of {code.block}" if code.block > 1 else ""
     return (

@@ -46,7 +46,8 @@ def blocks(strategy: "Strategy") -> Iterator[Block]:
 def _verdict(strategy: "Strategy") -> str:
     items, asked = counted(strategy.items, "item"), counted(strategy.expected_questions, "question")
     if len(strategy.tree) == 1:
-        return f"There is nothing to ask: no question splits the {items}."
+        reason = "the table has one item" if strategy.items == 1 else f"the {items} are all alike"
+        return f"There is nothing to ask: {reason}."
     if strategy.wasted_questions is not None:
         verdict = (
             f"The tree built on the believed weights asks {asked} on average, "

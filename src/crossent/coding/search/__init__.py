@@ -1,7 +1,8 @@
 """The search for the tree with the fewest expected questions.
 
 It starts from the greedy tree, gives the large subtrees a second try, and then makes ever larger
-subtrees optimal, the whole tree last. So there is a tree to return at any time.
+subtrees optimal, the whole tree last. So there is a tree to return at any time. A tall, narrow
+table is solved outright instead.
 """
 
 import time
@@ -13,9 +14,11 @@ from itertools import takewhile
 import numpy as np
 
 from crossent.coding.merging import least_cost
+from crossent.coding.search.greedy import Greedy
 from crossent.coding.search.puzzle import Plan, Puzzle
-from crossent.coding.search.regrowing import regrown
+from crossent.coding.search.regrowing import regrown, with_thresholds
 from crossent.coding.search.solver import Solver
+from crossent.coding.search.tabulating import tabulated
 
 __all__ = ["Finding", "Puzzle", "search"]
 
@@ -37,7 +40,7 @@ class Finding:
 
 def search(puzzles: Sequence[Puzzle], deadline: float) -> list[Finding]:
     """Search each puzzle, with an equal share of the time that the greedy trees leave."""
-    firsts = [Plan.grow(p, np.arange(len(p.weights)), p.most_informative) for p in puzzles]
+    firsts = [Plan.grow(p, np.arange(len(p.weights)), Greedy(p)) for p in puzzles]
     findings: list[Finding] = []
     for puzzle, greedy in zip(puzzles, firsts, strict=True):
         share = _part_way(deadline, 1 / (len(puzzles) - len(findings)))
@@ -57,7 +60,10 @@ def _improve(puzzle: Puzzle, plan: Plan, deadline: float) -> tuple[Plan, int]:
     floor = least_cost(puzzle.weights)
     if plan.cost(puzzle.weights) == floor:
         return plan, floor
+    plan = with_thresholds(puzzle, plan, deadline) or plan
     first_call, last_call = (_part_way(deadline, share) for share in (REGROWING_ENDS, PROVING_ENDS))
+    if best := tabulated(puzzle, last_call):
+        return best, best.cost(puzzle.weights)
 
     size = len(plan.order)
     while size >= SMALLEST_REGROWN:

@@ -29,8 +29,10 @@ def _compile() -> Any:
     for name, function in vars(exact).items():
         if isinstance(function, FunctionType) and function.__module__.startswith("crossent"):
             names[name] = jit(FunctionType(function.__code__, names))
-            # Counting references to the board's arrays would take a third of the time.
-            names[name].targetoptions.update(_nrt=False, forceinline=name != "solve")
+            # Counting references to the board's arrays would take a third of the time, and one
+            # function compiles in less than half the time of nine.
+            inline = "never" if name == "solve" else "always"
+            names[name].targetoptions.update(_nrt=False, inline=inline)
 
     first = np.zeros(1, np.int64)
     board = exact.Board.of(first, np.ones((1, 1), bool), first, np.ones((1, 2), np.int64))

@@ -29,12 +29,16 @@ class Puzzle:
 
     def answers(self, items: Ints, questions: Ints | int) -> NDArray[np.bool_]:
         """The items' answers: a row of them for each question."""
-        value, at_least = np.divmod(np.expand_dims(questions, -1), 2)
+        asked = questions if isinstance(questions, int) else questions[:, None]
+        value, at_least = asked >> 1, asked & 1 == 1
         cells = self.cells[items, self.columns[value]]
-        return np.where(at_least, cells >= value, cells == value)
+        return np.asarray((cells == value) | (at_least & (cells > value)))
 
-    def questions(self, items: Ints) -> tuple[Ints, Ints]:
-        """The questions that split these items, and the weight that answers yes to each."""
+    def questions(self, items: Ints, *, thresholds_only: bool = False) -> tuple[Ints, Ints]:
+        """The questions that split these items, and the weight that answers yes to each.
+
+        With `thresholds_only`, an ordered column gives no "is it this value?".
+        """
         cells: NDArray[np.integer] = self.cells[items].ravel()
         weights = np.repeat(self.weights[items].astype(float), self.cells.shape[1])
         if len(self.columns) > 8 * len(cells):  # Few of the values are left: sort, not tally.
@@ -48,15 +52,12 @@ class Puzzle:
         total = self.weights[items].sum()
         at_least = total - (np.cumsum(equal) - equal - total * self.columns[values])
         splits, cuts = equal < total, self.ordered[values] & (at_least < total)
+        if thresholds_only:
+            splits &= ~self.ordered[values]
         return (
             np.concatenate([2 * values[splits], 2 * values[cuts] + 1]),
             np.concatenate([equal[splits], at_least[cuts]]),
         )
-
-    def most_informative(self, items: Ints) -> int:
-        """The greedy choice. The evener the split, the more information a question gains."""
-        questions, yes = self.questions(items)
-        return int(questions[np.abs(2 * yes - self.weights[items].sum()).argmin()])
 
 
 @dataclass(frozen=True)

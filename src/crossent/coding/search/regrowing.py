@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from crossent.coding.search.greedy import Greedy
 from crossent.coding.search.puzzle import Ints, Plan, Puzzle
 
 # How strongly rarity lowers a weight. At 1, the gain on sparse random tables is lost again.
@@ -23,15 +24,24 @@ def regrown(puzzle: Puzzle, subtree: Plan, deadline: float) -> Plan | None:
     rarity = np.log(len(items) / uses)[places].sum(axis=1)
     weights = puzzle.weights.copy()
     weights[items] = np.ceil(weights[items] * (rarity.min() / rarity) ** TILT)
-    tilted = replace(puzzle, weights=weights)
+    return _if_cheaper(puzzle, subtree, Greedy(replace(puzzle, weights=weights)), deadline)
 
+
+def with_thresholds(puzzle: Puzzle, tree: Plan, deadline: float) -> Plan | None:
+    """The tree of the usual learners, which ask a number only "at least v?", if it is cheaper."""
+    if not puzzle.ordered.any():
+        return None
+    return _if_cheaper(puzzle, tree, Greedy(puzzle, thresholds_only=True), deadline)
+
+
+def _if_cheaper(puzzle: Puzzle, subtree: Plan, greedy: Greedy, deadline: float) -> Plan | None:
     def choose(left: Ints) -> int:
         if time.monotonic() >= deadline:
             raise TimeoutError
-        return tilted.most_informative(left)
+        return greedy(left)
 
     try:
-        plan = Plan.grow(puzzle, items, choose)
+        plan = Plan.grow(puzzle, subtree.order, choose)
     except TimeoutError:
         return None
     return plan if plan.cost(puzzle.weights) < subtree.cost(puzzle.weights) else None
