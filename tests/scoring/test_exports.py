@@ -152,6 +152,13 @@ def test_names_beat_the_order_of_columns():
     assert (result.cross_entropy, result.against.cross_entropy) == (RIVAL.loss, CASE.loss)
 
 
+def test_numbered_one_hot_columns_beside_the_long_form():
+    wide = pd.DataFrame({"id": IDS} | columns("{}", CASE.p, [1, 2, 3]))
+    truth = {"id": IDS} | backwards(columns("{}", np.eye(3)[CASE.y], [1, 2, 3]))
+    long = wide.melt("id", var_name="class", value_name="p")
+    assert score(long, truth=truth).cross_entropy == CASE.loss
+
+
 def test_true_probabilities_beat_the_outcomes_beside_them():
     p = OTHER.p
     result = score({"label": COIN.y, "p_true": p[:, 1], "p_model": YES}, true_probabilities=True)

@@ -220,6 +220,10 @@ def test_a_table_from_r_has_row_names_without_a_header(tmp_path, separator):
     assert contents(saved(tmp_path, text.replace(" ", separator))) == COLUMNS
 
 
+def test_one_column_with_decimal_commas(tmp_path):
+    assert [*open_table(saved(tmp_path, "p\n0,25\n0,5\n1\n")).head()["p"].numbers()] == COLUMNS["p"]
+
+
 def test_a_folder_from_spark_has_empty_parts_and_markers(tmp_path):
     for name, text in {"_SUCCESS": "", "part-0.csv": "", "part-1.csv": CLEAN}.items():
         saved(tmp_path, text, name)

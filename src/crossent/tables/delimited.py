@@ -25,6 +25,7 @@ SEPARATORS = "\t;|,"
 LONGEST_CELL = 1 << 28
 # Spaces separate only numbers and quoted texts, as NumPy's savetxt and R's write.table write them.
 _SPACED = re.compile(r'(("[^"]*"|NA|[-+.e\d]+)( |$)){2,}')
+_FRACTION = re.compile(r"0,\d+|[01]")
 
 Parsed: TypeAlias = pa.RecordBatch | list[str]
 """Some rows that fit the header, or the fields of one that does not."""
@@ -66,9 +67,7 @@ def _first_lines(stream: pa.NativeFile) -> list[str]:
 def _find_dialect(name: str, lines: list[str]) -> Dialect:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
     unmarked = [line.removeprefix("\ufeff") for line in lines]
-    separator = max(SEPARATORS, key=lambda candidate: _agreement(unmarked, candidate))
-    if len(lines) > 2 and all(_SPACED.fullmatch(line.rstrip("\r\n")) for line in lines[1:]):
-        separator = " " if re.search(r"[ ]-?\d\.\d", lines[1]) else separator
+    separator = _find_separator(unmarked)
     reader = csv.reader(unmarked, delimiter=separator)
     rows, ends = [], [0]
     for row in reader:
@@ -87,6 +86,15 @@ def _find_dialect(name: str, lines: list[str]) -> Dialect:
     start = len("".join(lines[: ends[first]]).encode())
     block_size = max(1 << 21, min(len(header) << 13, 1 << 23), 8 * max(map(len, lines)))
     return Dialect(separator, header, start, block_size)
+
+
+def _find_separator(lines: list[str]) -> str:
+    below = [line.rstrip("\r\n") for line in lines[1:] if line.strip()]
+    if below and all(map(_SPACED.fullmatch, below)) and re.search(r" -?\d\.\d", below[0]):
+        return " "
+    if below and "," not in lines[0] and all(map(_FRACTION.fullmatch, below)):
+        return "\t"  # One column, with decimal commas.
+    return max(SEPARATORS, key=lambda candidate: _agreement(lines, candidate))
 
 
 def _agreement(lines: list[str], separator: str) -> tuple[int, bool]:

@@ -40,12 +40,17 @@ def pair(survey: Survey, truth: Part, model: Part, options: Options) -> Layout:
             f"the truth ({truth}) has {survey.width(truth)} classes, "
             f"but the model ({model}) has {width}"
         )
-    if truth.form != model.form:
-        # Columns that are named after the classes, or after places in a list, follow their order.
-        places = [*map(str, range(width))] if "list" in (truth.form, model.form) else []
-        order = options.classes if any(map(str.isalpha, "".join(options.classes))) else places
-        truth, model = (in_order(survey, part, order) or part for part in (truth, model))
+    if truth.form != model.form and (options.classes or "list" in (truth.form, model.form)):
+        truth, model = (_as_listed(survey, part, options, width) for part in (truth, model))
     return Layout(truth, model, _classes(survey, truth, model, options, width))
+
+
+def _as_listed(survey: Survey, part: Part, options: Options, width: int) -> Part:
+    """Columns in the order of --classes, or of a list's places. Plain 0, 1, 2… are no names."""
+    places = [*map(str, range(width))]
+    if [*map(survey.title, part.columns)] == places:
+        return part
+    return in_order(survey, part, options.classes or places) or part
 
 
 def in_order(survey: Survey, part: Part, names: Sequence[str]) -> Part | None:
