@@ -18,6 +18,7 @@ from devices import ON_TRITON, take_the_cpu_for_a_gpu
 import crossent
 from crossent import Counts, Logits
 from crossent.kernels import Kernel
+from crossent.kernels.tensors import launch
 from crossent.torch import TopK, cross_entropy, distillation_loss, token_stats
 
 triton = pytest.importorskip("triton")
@@ -194,6 +195,15 @@ def test_the_calls_leave_no_kernel_out(monkeypatch):
     for call in CALLS.values():
         forward_and_backward(call, SHORT, torch.bfloat16)
     assert used == {name for name in Kernel.by_name if name.startswith("crossent.")}
+
+
+@pytest.mark.parametrize(
+    ("installed", "major", "expected"), [(True, 8, True), (True, 7, False), (False, 9, False)]
+)
+def test_other_gpus_are_left_to_the_reference(installed, major, expected, monkeypatch):
+    monkeypatch.setattr(launch, "_HAS_TRITON_FOR_CUDA", installed)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(major=major))
+    assert launch.has_kernels(torch.device("cuda")) is expected
 
 
 def test_a_sample_runs_in_the_interpreter():

@@ -4,7 +4,8 @@ A block has the axes (load, thread, element): each thread makes a few loads of 1
 running totals of its own. So the threads meet only once, at the end of the row.
 
 A wide load must start on a multiple of 16 bytes, which rows of 50,257 logits seldom do. So the
-lead, a few elements before the first such place, shares a block with the few after the last.
+lead, a few elements before the first such place, and the few after the last are the row's ends.
+They have a block of their own, with one element for each thread.
 """
 
 from __future__ import annotations
@@ -56,14 +57,14 @@ class LongRow(Blocks, Online):
     def sum(self, term: Term, *rows: Row) -> Any:
         totals: list[Value] = []
         for block in self.blocks():
-            self._add(totals, self._terms(Each(term, rows), block, 0.0))
+            self._add(totals, self._terms(Each(term, rows), block, 0.0), block)
         return from_tuple([self._grand_total(total) for total in totals])
 
     def max(self, term: Term, *rows: Row) -> Value:
         best = self._in_each_thread(-inf)
         for block in self.blocks():
             (values,) = self._terms(Each(term, rows), block, -inf)
-            self._update([best], [self._raised(best, values)])
+            self._update([best], [self._raised(best, values, block)])
         return self.assign("tl.max({})", best)
 
     def max_and_sums(self, terms: Term, moved: Callable[..., Any], row: Row) -> tuple[Value, Any]:
@@ -71,10 +72,10 @@ class LongRow(Blocks, Online):
         totals: list[Value] = []
         for block in self.blocks():
             (values,) = self._terms(Each(lambda x: x, (row,)), block, -inf)
-            top = self._raised(best, values)
+            top = self._raised(best, values, block)
             if totals:
                 self._update(totals, moved(totals, best, top))
-            self._add(totals, terms(values, top))
+            self._add(totals, terms(values, top), block)
             self._update([best], [top])
         top = self.assign("tl.max({})", best)
         return top, [self._grand_total(total) for total in moved(totals, best, top)]
@@ -91,16 +92,19 @@ class LongRow(Blocks, Online):
     def _in_each_thread(self, number: float) -> Value:
         return self.assign(f"tl.full((1, {THREADS}, 1), {{}}, {self.float})", number)
 
-    def _within_threads(self, reduction: str, values: Value) -> Value:
+    def _within_threads(self, reduction: str, values: Value, block: Block) -> Value:
+        if block is self._ends:
+            return values
         of_each_load = self.assign(f"tl.{reduction}({{}}, 2, keep_dims=True)", values)
         return self.assign(f"tl.{reduction}({{}}, 0, keep_dims=True)", of_each_load)
 
-    def _raised(self, best: Value, values: Value) -> Value:
-        return self.assign("tl.maximum({}, {})", best, self._within_threads("max", values))
+    def _raised(self, best: Value, values: Value, block: Block) -> Value:
+        return self.assign("tl.maximum({}, {})", best, self._within_threads("max", values, block))
 
-    def _add(self, totals: list[Value], terms: Sequence[Value]) -> None:
-        """Add to each thread's totals, or start them. In float64, a long row costs them nothing."""
-        sums = [self.assign("{}.to(tl.float64)", self._within_threads("sum", t)) for t in terms]
+    def _add(self, totals: list[Value], terms: Sequence[Value], block: Block) -> None:
+        """Add to each thread's totals, or start them. In float64, they lose no digits to length."""
+        sums = [self._within_threads("sum", each, block) for each in terms]
+        sums = [self.assign("{}.to(tl.float64)", each) for each in sums]
         if totals:
             self._update(totals, [total + part for total, part in zip(totals, sums, strict=True)])
         else:
