@@ -35,12 +35,17 @@ PROOFS = [
     "even-160-21-zipf",
     "even-80-38-random",
     "even-1000-14-random",
+    "even-400-17-random",
     "rare-50-24-equal",
     "text-36-5-random",
     "whole-48-4-zipf",
 ]
-# Text and whole-number columns can be given as cases too, but scikit-learn is slow on them.
-LARGE = ["even-10000-200-zipf", "rare-10000-200-equal"]
+LARGE = [
+    "even-10000-200-zipf",
+    "rare-10000-200-equal",
+    "text-10000-200-equal",
+    "whole-10000-200-zipf",
+]
 
 
 def make_table(case):
@@ -98,13 +103,24 @@ def plain_search(table):
 
 
 def sklearn_questions(table):
-    """The expected depth of scikit-learn's entropy tree, with each item as its own class."""
+    """The expected depth of scikit-learn's entropy tree, with each item as its own class.
+
+    Each split costs it time for every class, so large trees are fitted four levels at a time.
+    """
     features = pd.get_dummies(table.iloc[:, 2:]).to_numpy(np.float32)
-    model = DecisionTreeClassifier(criterion="entropy", random_state=0)
+    weights = table["weight"].to_numpy()
     warnings.filterwarnings("ignore", "The number of unique classes")
-    model.fit(features, table["name"], sample_weight=table["weight"])
-    depths = np.asarray(model.decision_path(features).sum(axis=1)).ravel() - 1
-    return np.average(depths, weights=table["weight"])
+
+    def cost(rows):
+        levels = 4 if len(rows) > 100 else None
+        model = DecisionTreeClassifier(criterion="entropy", max_depth=levels, random_state=0)
+        model.fit(features[rows], rows, sample_weight=weights[rows])
+        depths = np.asarray(model.decision_path(features[rows]).sum(axis=1)).ravel() - 1
+        leaves = model.apply(features[rows])
+        parts = [rows[leaves == leaf] for leaf in np.unique(leaves)]
+        return weights[rows] @ depths + sum(cost(p) for p in parts if 1 < len(p) < len(rows))
+
+    return cost(np.arange(len(table))) / weights.sum()
 
 
 def heap_length(weights):

@@ -204,6 +204,15 @@ def test_a_table_too_large_to_prove_beats_scikit_learn():
     assert strategy.lower_bound < strategy.expected_questions <= depth + 1e-9
 
 
+def test_looking_ahead_beats_greedy_however_it_breaks_ties(monkeypatch):
+    monkeypatch.setattr(solver, "LARGEST_BOARD", 0)
+    rng = np.random.default_rng(0)
+    cells = pd.DataFrame({f"c{n}": rng.choice(list("abcdef"), 800) for n in range(40)})
+    shuffles = [cells.sample(frac=1, axis=1, random_state=seed) for seed in range(5)]
+    luckiest = min(questions(table, time_limit=0).greedy_questions for table in shuffles)
+    assert questions(cells, time_limit=math.inf).expected_questions < luckiest - 0.01
+
+
 def test_guessing_among_many_values_is_proven_at_once():
     table = {"name": range(60), "w": range(1, 61), "word": [f"w{n}" for n in range(60)]}
     strategy = questions(table, weight="w")

@@ -81,6 +81,8 @@ def _convergence(code: "Code") -> Iterator[Block]:
     columns = ["block", "bits per outcome", "above the entropy"]
     yield Table("By size of block", columns, rows, terminal_rows=code.block)
     lines = [Line("the code", sizes, code.by_block), Line("entropy", sizes, [entropy] * code.block)]
+    if 0 < code.kl_bits < math.inf:
+        lines.append(Line("cross-entropy", sizes, [entropy + code.kl_bits] * code.block))
     yield Lines("Length and entropy", lines, "outcomes in a block", "bits per outcome")
 
 

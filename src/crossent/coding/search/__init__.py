@@ -16,7 +16,7 @@ import numpy as np
 from crossent.coding.merging import least_cost
 from crossent.coding.search.greedy import Greedy
 from crossent.coding.search.puzzle import Plan, Puzzle
-from crossent.coding.search.regrowing import regrown, with_thresholds
+from crossent.coding.search.regrowing import looking_ahead, regrown, with_thresholds
 from crossent.coding.search.solver import Solver
 from crossent.coding.search.tabulating import tabulated
 
@@ -24,8 +24,8 @@ __all__ = ["Finding", "Puzzle", "search"]
 
 # The sizes of subtrees, in items.
 SMALLEST_REGROWN, SMALLEST_SOLVED = 64, 8
-# Shares of the time. If no proof has come by the second, the rest goes to the lower bound.
-REGROWING_ENDS, PROVING_ENDS = 0.5, 0.85
+# Shares of the time. If no proof has come by the last, the rest goes to the lower bound.
+REGROWING_ENDS, LOOKING_ENDS, PROVING_ENDS = 0.25, 0.65, 0.85
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,9 @@ def _improve(puzzle: Puzzle, plan: Plan, deadline: float) -> tuple[Plan, int]:
     if plan.cost(puzzle.weights) == floor:
         return plan, floor
     plan = with_thresholds(puzzle, plan, deadline) or plan
-    first_call, last_call = (_part_way(deadline, share) for share in (REGROWING_ENDS, PROVING_ENDS))
+    first_call, second_call, last_call = (
+        _part_way(deadline, share) for share in (REGROWING_ENDS, LOOKING_ENDS, PROVING_ENDS)
+    )
     if best := tabulated(puzzle, last_call):
         return best, best.cost(puzzle.weights)
 
@@ -69,6 +71,9 @@ def _improve(puzzle: Puzzle, plan: Plan, deadline: float) -> tuple[Plan, int]:
     while size >= SMALLEST_REGROWN:
         plan = _revised(plan, size, partial(regrown, puzzle), first_call)
         size //= 3
+    for size in (len(plan.order) // 16, len(plan.order) // 4, len(plan.order)):
+        if size >= SMALLEST_REGROWN:
+            plan = _revised(plan, size, partial(looking_ahead, puzzle), second_call)
 
     solver, size = Solver(puzzle), SMALLEST_SOLVED
     while 2 * size < len(plan.order):
