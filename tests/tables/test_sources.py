@@ -228,3 +228,13 @@ def test_a_folder_from_spark_has_empty_parts_and_markers(tmp_path):
     for name, text in {"_SUCCESS": "", "part-0.csv": "", "part-1.csv": CLEAN}.items():
         saved(tmp_path, text, name)
     assert contents(tmp_path) == contents(tmp_path / "*") == COLUMNS
+
+
+def test_long_texts_in_parquet_come_a_few_at_a_time(tmp_path):
+    import pyarrow.parquet
+
+    texts = [f"{number}" + "word " * 4000 for number in range(2000)]
+    pyarrow.parquet.write_table(pyarrow.table({"text": texts}), tmp_path / "texts.parquet")
+    parts = [batch["text"].cells for batch in open_table(tmp_path / "texts.parquet").batches()]
+    assert [text for part in parts for text in part.to_pylist()] == texts
+    assert max(part.nbytes for part in parts) < 2**25

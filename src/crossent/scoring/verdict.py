@@ -133,8 +133,12 @@ def _calibration(score: Score) -> str:
             f"The model looks well calibrated: recalibration would save {saving} and leave {after}."
         )
     fault = _FAULTS[calibration.verdict]
-    if calibration.verdict.endswith("confident"):
-        fault += f" (temperature {calibration.recalibration.temperature:.3g})"
+    temperature = calibration.recalibration.temperature
+    # A probability of 0 is overconfident at any temperature.
+    if calibration.verdict == "underconfident" or (
+        calibration.verdict == "overconfident" and temperature > 1.07
+    ):
+        fault += f" (temperature {temperature:.3g})"
     if score.impossible_rows:
         return f"{fault}: recalibration, which never gives 0, would leave {after}."
     share = Percent(calibration.miscalibration / score.cross_entropy)
@@ -226,7 +230,7 @@ def _worst(score: Score) -> Table:
     ]
     shares = [row.share for row in worst if row.share is not None]
     title = f"The worst {counted(len(rows), 'row')}" if len(rows) > 1 else "The worst row"
-    total = f": {Percent(min(sum(shares), 1))} of the loss" if shares else ""
+    total = f": {Percent(min(round(sum(shares), 12), 1))} of the loss" if shares else ""
     return Table(title + total, columns, rows, terminal_rows=3)
 
 

@@ -17,7 +17,7 @@ import pyarrow.csv
 from crossent.errors import TableError
 from crossent.report import counted
 from crossent.tables.buffers import from_numpy, from_texts, text_bytes, to_numpy
-from crossent.tables.header import filled, find_header
+from crossent.tables.header import filled, find_header, refuse_totals
 from crossent.tables.table import Table, batch_rows, from_arrow
 
 # The comma comes last: where it fits as well as another separator, it marks decimals.
@@ -108,7 +108,7 @@ def _records(
     name: str, open_stream: Callable[[], pa.NativeFile], dialect: Dialect
 ) -> Iterator[pa.RecordBatch]:
     """Batches of the data rows, blank ones left out."""
-    kept, last_cell = 0, ""
+    kept, first_cells = 0, list[str]()
     for records in _parse(open_stream, dialect):
         if isinstance(records, list):
             raise TableError(
@@ -117,9 +117,14 @@ def _records(
             )
         if len(records := _without_blank_rows(records)):
             kept += len(records)
-            last_cell = records.column(records.num_columns - 1)[-1].as_py()
+            first_cells = first_cells or records.column(0)[: min(len(records) - 1, 200)].to_pylist()
+            latest = records
             yield records
-    if _swallows_rows(last_cell, dialect):
+    if not kept:
+        return
+    last = [column[-1].as_py() for column in latest.columns]
+    refuse_totals(f"row {kept} of {name}", dialect.header, last, first_cells)
+    if _swallows_rows(last[-1], dialect):
         raise TableError(f"row {kept} of {name} opens a quote that is never closed")
 
 

@@ -10,7 +10,7 @@ from crossent.errors import TableError, import_extra
 from crossent.tables.buffers import from_texts
 from crossent.tables.database import connect
 from crossent.tables.frames import flatten, read_arrow
-from crossent.tables.header import filled, find_header
+from crossent.tables.header import filled, find_header, refuse_totals
 from crossent.tables.table import Table, batch_rows, from_arrow, listing
 
 
@@ -22,18 +22,33 @@ def read_parquet(name: str, path: Path) -> Table:
     schema = metadata.schema.to_arrow_schema()
     leaves = [(field.name, leaf) for field in schema for leaf in flatten(pa.schema([field])).names]
     texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
+    long = _long_texts(metadata, texts)
+    # A dictionary of whole documents would grow to the size of their row group.
+    texts = [name for name in texts if name not in long]
 
     def read(positions: list[int]) -> Iterator[list[pa.Array]]:
         roots = list(dict.fromkeys(leaves[position][0] for position in positions))
         with pyarrow.parquet.ParquetFile(
             path, metadata=metadata, read_dictionary=texts, pre_buffer=False, buffer_size=1 << 16
         ) as file:
-            rows = batch_rows(_values_per_row(metadata, roots))
+            rows = batch_rows(_values_per_row(metadata, roots) + sum(long.get(r, 0) for r in roots))
             for records in file.iter_batches(rows, columns=roots, use_threads=False):
                 flat = flatten(records)
                 yield [flat.column(leaves[position][1]) for position in positions]
 
     return from_arrow(name, [leaf for _, leaf in leaves], read)
+
+
+def _long_texts(metadata: Any, texts: list[str]) -> dict[str, int]:
+    """The columns of long texts, each with how many numbers would take the room of one cell."""
+    if not metadata.num_rows:
+        return {}
+    group = metadata.row_group(0)
+    widths = {
+        column.path_in_schema: column.total_uncompressed_size // max(group.num_rows, 1) // 8
+        for column in map(group.column, range(group.num_columns))
+    }
+    return {name: widths[name] for name in texts if widths.get(name, 0) > 8}
 
 
 def _values_per_row(metadata: Any, columns: list[str]) -> int:
@@ -101,6 +116,8 @@ def read_workbook(name: str, path: Path) -> Table:
     rows = [[str(cell) for cell in row] for row in _only_table(name, sheets)]
     header, first = find_header(rows[:200])
     data = [row for row in rows[first:] if filled(row)]
+    if data:
+        refuse_totals(f"row {len(data)} of {name}", header, data[-1], (row[0] for row in data[:-1]))
     columns = [from_texts([row[position] for row in data]) for position in range(len(header))]
     header = [cell.removesuffix(".0") if cell[:-2].isdigit() else cell for cell in header]
     return from_arrow(name, header, lambda positions: [[columns[p] for p in positions]])

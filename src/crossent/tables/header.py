@@ -1,12 +1,15 @@
-"""Find the header among the first rows of a sheet or a text file, below any title."""
+"""The edges of a table in a sheet or a text file: its header, below any title, and its end."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import median_high
+
+from crossent.errors import TableError
 
 Row = Sequence[str]
 
 _NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*%?\s*")
+_TOTALS = re.compile(r"(?i)((grand )?totals?|sum|averages?|avg|mean|overall):?")
 _WHOLE = re.compile(r"\s*-?\d+(\.0)?\s*")
 
 
@@ -33,6 +36,21 @@ def find_header(rows: Sequence[Row]) -> tuple[list[str], int]:
     elif _is_data(row) and _numbers(row) == filled(row) and not _names_a_series(rows, index):
         return [str(position) for position in range(len(row))], index
     return list(rows[index]), index + 1
+
+
+def refuse_totals(where: str, header: Row, last: Row, above: Iterable[str]) -> None:
+    """Raise if a table's last row sums up the others, and so would be scored as one of them.
+
+    A word that also names a column, or stands `above` in the first one, is a label.
+    """
+    word = last[0].strip()
+    if _TOTALS.fullmatch(word) and not any(
+        word.lower() in text.lower() for text in (*header, *above)
+    ):
+        raise TableError(
+            f"{where} starts with {word!r}, and looks like a summary of the rows above it. "
+            "Delete it or, if it is data, move it up"
+        )
 
 
 def filled(row: Row) -> int:
