@@ -41,7 +41,7 @@ def figures(data):
 
 def test_the_report_names_its_protocol_and_model(tiny):
     report = printed("text", "cat.txt", *tiny, "--stride", 8, "--bits")
-    assert "bits a token on this text" in report
+    assert "bits per token on this text" in report
     assert "Protocol rolling, context 32, stride 8." in report
     for part in ("float32 on cpu", "xz needs", "most surprising passages", "16 to 32"):
         assert part in report

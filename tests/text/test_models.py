@@ -39,19 +39,30 @@ def test_a_head_gives_each_familys_own_loss(family):
     assert result.total == own_total(lm)
 
 
-@pytest.mark.parametrize("family", ["gpt2", "phi"])
-def test_layers_large_enough_for_the_fast_products_give_the_same_loss(family):
-    lm = model(family, hidden_size=256, max_position_embeddings=512, initializer_range=0.05)
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [
+        ("gpt2", {}),
+        ("phi", {}),
+        ("llama", {"num_attention_heads": 8}),
+        ("gemma2", {"sliding_window": 100, "num_hidden_layers": 2}),
+    ],
+)
+def test_windows_and_layers_large_enough_for_the_fast_routes_give_the_same_loss(family, changes):
+    lm = model(
+        family, hidden_size=256, max_position_embeddings=999, initializer_range=0.1, **changes
+    )
     for parameter in lm.parameters():
         parameter.data += 0.02 * torch.randn_like(parameter)
-    ids = torch.tensor([[0, *ids_of(prose(150))]])
-    assert score(lm, prose(150)).cross_entropy == pytest.approx(
-        lm(ids, labels=ids).loss.item(), rel=1e-5
-    )
+    texts = [prose(230), prose(240, seed=1)]
+    for each, document in zip(texts, score(lm, texts, batch_size=2).documents, strict=True):
+        ids = torch.tensor([[0, *ids_of(each)]])
+        assert document.tokens > 512
+        assert document.cross_entropy == pytest.approx(lm(ids, labels=ids).loss.item(), rel=1e-5)
 
 
 def test_a_model_that_fails_the_check_is_scored_from_its_logits(monkeypatch):
-    monkeypatch.setattr(batches, "CPU_LOGITS_BYTES", 10_000)
+    monkeypatch.setattr(batches.Scorer, "_rows_at_once", 9)
     result = score(lm := altering(model(), lambda logits: logits + logits.sin()))
     assert result.total == own_total(lm)
     assert "scored from its own logits" in str(result)
@@ -67,7 +78,7 @@ def test_the_callers_model_is_left_as_it_was_found():
     with pytest.raises(CrossentError):
         score(lm, iter([TEXT, 7]))
     for ours, theirs in zip(lm.modules(), before.modules(), strict=True):
-        assert ours.training == theirs.training
+        assert (ours.training, vars(ours).keys()) == (theirs.training, vars(theirs).keys())
         assert not ours._forward_hooks
         assert not ours._forward_pre_hooks
     torch.testing.assert_close(lm.state_dict(), before.state_dict(), rtol=0, atol=0)

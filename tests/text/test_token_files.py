@@ -97,3 +97,10 @@ def test_a_spreadsheet_runs_no_token_and_a_failure_leaves_no_file(tmp_path):
     text.score(model(), "=cmd() -3", **options)
     with options["words"].open(newline="") as file:
         assert [row["word"] for row in csv.DictReader(file)] == ["'=cmd()", "-3"]
+
+
+def test_an_input_that_an_iterator_names_is_not_overwritten(tmp_path):
+    (path := tmp_path / "cat.txt").write_text("the cat")
+    with pytest.raises(CrossentError, match="it is an input"):
+        text.score(model(), tmp_path.glob("*.txt"), tokenizer=tokenizer(), tokens=path)
+    assert path.read_text() == "the cat"

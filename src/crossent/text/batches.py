@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import groupby
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from crossent.distributions import Rows
 from crossent.errors import CrossentError
 from crossent.kernels import Labels
 from crossent.text.documents import Chunk
-from crossent.text.models import LanguageModel, as_reported
+from crossent.text.models import LanguageModel, as_reported, evenly
 from crossent.text.records import Tokens, spelled
 from crossent.text.statistics import predictions
 from crossent.text.tokenising import tokenise
@@ -25,8 +25,10 @@ from crossent.torch.batch import logit_rows
 
 POOL_TOKENS = 2**16
 # On a CPU, a larger batch only pushes the activations out of the cache.
-CPU_BATCH_TOKENS, ACCELERATOR_BATCH_TOKENS = 2048, 16384
-CPU_LOGITS_BYTES, ACCELERATOR_LOGITS_BYTES = 2**26, 2**28
+CPU_BATCH_TOKENS, ACCELERATOR_BATCH_TOKENS = 1024, 16384
+CPU_LOGITS_BYTES, ACCELERATOR_LOGITS_BYTES = 2**25, 2**28
+# With fewer rows than this, a product spends its time on reading the weights.
+FEWEST_ROWS = 128
 MOST_PADDING = 0.1
 
 
@@ -108,20 +110,24 @@ class Scorer:
 
     def _figures(self, inputs: Tensor, wanted: Tensor, labels: Tensor) -> NDArray[np.float64]:
         """A line for each name, with a value for each wanted place."""
-        rows, device = wanted.flatten().nonzero()[:, 0], self.model.module.device
-        ids = Rows(torch.arange(self.model.outcomes, dtype=torch.float32, device=device))
-        flags = None if self.boundaries is None else torch.from_numpy(self.boundaries)
-        boundaries = None if flags is None else Rows(flags.to(ids.values))
-        found, sources = (
-            [],
-            (each.logits(inputs, rows, self._rows_at_once) for each in self._models),
-        )
-        for logits in zip(*sources, strict=True):
-            model, rival, *_ = *(logit_rows(each, "logits") for each in logits), None
-            some, labels = labels.to(device).tensor_split([logits[0].shape[0]])
-            values = predictions(self._names, Labels(some), model, rival, ids, boundaries)
-            found.append(torch.stack(values))
+        rows, most = wanted.flatten().nonzero()[:, 0], self._rows_at_once
+        parts = (model.logits(inputs, rows, most) for model in self._models)
+        found = [
+            self._predictions(*each) for each in zip(evenly(labels, most), *parts, strict=True)
+        ]
         return torch.cat(found, 1).cpu().double().numpy()
+
+    def _predictions(self, labels: Tensor, logits: Any, rival: Any = None) -> Tensor:
+        ids = torch.arange(self.model.outcomes, dtype=torch.float32, device=logits.device)
+        values = predictions(
+            self._names,
+            Labels(labels.to(ids.device)),
+            logit_rows(logits, "logits"),
+            None if rival is None else logit_rows(rival, "logits"),
+            Rows(ids),
+            None if self.boundaries is None else Rows(ids.new_tensor(self.boundaries)),
+        )
+        return torch.stack(values)
 
     def _check(self, largest: int) -> None:
         for model in self._models:
@@ -135,14 +141,14 @@ class Scorer:
     def _models(self) -> list[LanguageModel]:
         return [self.model] if self.rival is None else [self.model, self.rival]
 
-    @cached_property
+    @property
     def _on_cpu(self) -> bool:
         return bool(self.model.module.device.type == "cpu")
 
     @property
     def _rows_at_once(self) -> int:
         most = CPU_LOGITS_BYTES if self._on_cpu else ACCELERATOR_LOGITS_BYTES
-        return max(1, most // (4 * self.model.outcomes))
+        return max(FEWEST_ROWS, most // (4 * self.model.outcomes))
 
     @property
     def _names(self) -> tuple[str, ...]:

@@ -1,8 +1,9 @@
 """From the sum of the summaries to the figures. Everything is summed first and divided last."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
-from math import e, exp, inf, log
+from math import exp, inf, log
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from crossent.text.vocabulary import Vocabulary
 from crossent.text.yardstick import Yardstick
 
 PERCENTILES = (1, 10, 50, 90, 99, 99.9, 100)
+_LARGEST_EXPONENT = log(sys.float_info.max)
 
 
 def conclude(
@@ -68,14 +70,12 @@ def _figures(tokens: float, size: float, nats: float, unit: Unit) -> dict[str, A
         "tokens": int(tokens),
         "total": unit.convert(nats),
         "cross_entropy": unit.convert(nats / tokens),
-        "perplexity": exp(nats / tokens) if nats / tokens < 709 else inf,
+        "perplexity": exp(nats / tokens) if nats / tokens < _LARGEST_EXPONENT else inf,
         "bits_per_byte": nats / log(2) / size if size else None,
     }
 
 
-def _interval(
-    weights: Floats, nats: Floats, base: float = e, least: float = -inf
-) -> Interval | None:
+def _interval(weights: Floats, nats: Floats, base: float, least: float = -inf) -> Interval | None:
     totals = nats / log(base)
     ends = from_clusters(float(totals.sum() / weights.sum()), weights, totals).interval
     return ends and (max(ends[0], least), ends[1])
@@ -107,13 +107,10 @@ def _difference(total: Sums, paired: bool, unit: Unit) -> float | None:
 def _positions(summary: Summary, most: int, unit: Unit) -> Iterator[Positions]:
     """Positions 1, 2 to 3, 4 to 7 and so on. A last one on its own joins those before it."""
     powers, sums = read_tally(summary.positions)
-    powers, starts = np.unique(
-        np.minimum(powers, max(1, (most - 1).bit_length())), return_index=True
-    )
-    for power, (tokens, nats) in zip(
-        powers.tolist(), np.add.reduceat(sums, starts, 1).T.tolist(), strict=True
-    ):
-        last = most if 2**power >= most else 2**power - 1
+    top = max(1, (most - 1).bit_length())
+    for power in np.unique(np.minimum(powers, top)).tolist():
+        tokens, nats = sums[:, np.minimum(powers, top) == power].sum(1).tolist()
+        last = most if power == top else 2**power - 1
         yield Positions(2 ** (power - 1), last, int(tokens), unit.convert(nats / tokens))
 
 
@@ -130,7 +127,8 @@ def _comparison(
     rival = scorer.rival or scorers[-1].model
     if scorer.rival is None and len(scorers) == 1:
         return None
-    # Unscored tokens may leave two tokenizers with slightly different numbers of bytes.
+    # Unscored tokens may leave two tokenizers with slightly different numbers of bytes, and
+    # infinity on both sides leaves no difference.
     with np.errstate(invalid="ignore"):
         gaps = sums.surprise - sums.rival_surprise * (total.bytes / total.rival_bytes)
     comparison = Comparison(
@@ -142,7 +140,7 @@ def _comparison(
     )
     if scorer.rival is None:
         return replace(comparison, reason=_reason(*scorers))
-    points = percentiles(summary.divergences, PERCENTILES) / log(unit.base)
+    points = percentiles(summary, PERCENTILES) / log(unit.base)
     places = tuple(_place(run, scorer.vocabulary, unit) for _, run in summary.places.runs)
     return replace(
         comparison,

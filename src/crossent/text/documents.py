@@ -62,7 +62,7 @@ class Corpus:
 
         Reading is thousands of times faster than scoring, and finds a bad file before it starts.
         """
-        if not isinstance(self.items, Sized):
+        if not (isinstance(self.items, Sized) and hasattr(self.items, "__getitem__")):
             return None
         return sum(len(chunk.prompt) + len(chunk.text) for chunk in self.chunks())
 

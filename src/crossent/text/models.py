@@ -1,18 +1,18 @@
 """A causal model as a function from windows to logits, which a `Head` stands in for if it can."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from crossent.errors import CrossentError
+from crossent.text.acceleration import accelerated
 from crossent.text.loading import Loaded
 from crossent.text.result import Model
-from crossent.torch import Head, products
+from crossent.torch import Head
 from crossent.torch.probing import OutputLayer, UnsupportedModelError, output_layer, trial
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "n_ctx")
@@ -42,10 +42,10 @@ class LanguageModel:
     def logits(self, inputs: Tensor, rows: Tensor, most: int) -> Iterator[Tensor | Head]:
         """The logits at these places of the flattened inputs, at most so many rows at a time."""
         module, layer = self.module, self.layer
-        with trial(module), _FastProducts():
+        with trial(module), accelerated(module):
             outputs = _hidden(module, layer, inputs) if layer else _logits(module, inputs)
         outputs = outputs.flatten(0, 1)
-        for some in rows.to(outputs.device).tensor_split(-(-len(rows) // most)):
+        for some in evenly(rows.to(outputs.device), most):
             yield layer.head(outputs[some]) if layer else outputs[some]
 
 
@@ -68,6 +68,11 @@ def tried(loaded: Loaded) -> LanguageModel:
     dtype = str(module.dtype).removeprefix("torch.")
     description = Model(loaded.name, loaded.revision, dtype, str(module.device), layer is not None)
     return LanguageModel(module, description, layer, first.shape[-1])
+
+
+def evenly(rows: Tensor, most: int) -> tuple[Tensor, ...]:
+    """The fewest parts of at most so many rows, all of about one size."""
+    return rows.tensor_split(-(-len(rows) // most))
 
 
 def as_reported(module: Any) -> torch.autocast:
@@ -100,30 +105,3 @@ def _hidden(module: Any, layer: OutputLayer, inputs: Tensor) -> Tensor:
     except _Reached as reached:
         hidden: Tensor = reached.args[0]
     return hidden
-
-
-class _FastProducts(TorchFunctionMode):
-    """Sends a model's linear layers by the route of `products.linear`, without changing it."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        if func is torch.nn.functional.linear and not kwargs and _are_plain(args):
-            if args[1].ndim == 2:
-                rows = products.linear(args[0].reshape(-1, args[0].shape[-1]), *args[1:])
-                return rows.view(*args[0].shape[:-1], len(args[1]))
-        # GPT-2 and its kin store their weights transposed.
-        elif func is torch.addmm and not kwargs and _are_plain(args) and args[0].ndim == 1:
-            bias, inputs, weight = args
-            if len(bias) == weight.shape[1]:
-                return products.linear(inputs, weight.T, bias)
-        return func(*args, **(kwargs or {}))
-
-
-def _are_plain(tensors: Sequence[Any]) -> bool:
-    """Quantised weights are subclasses, or have other types, and bring their own products."""
-    return all(
-        type(each) in (Tensor, torch.nn.Parameter) and each.is_cpu and each.dtype == torch.float32
-        for each in tensors
-        if each is not None
-    )

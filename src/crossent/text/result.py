@@ -89,7 +89,7 @@ class Comparison:
     cross_entropy: float
     perplexity: float
     bits_per_byte: float
-    difference: float
+    difference: float | None
     difference_unit: str
     interval: Interval | None
     kl: float | None = None

@@ -77,7 +77,7 @@ class Stretches:
 
 @dataclass(frozen=True)
 class Highest:
-    """The runs of tokens that rank highest. The earlier one wins a tie."""
+    """The runs of tokens that rank highest. Adding puts them in order; the earlier wins a tie."""
 
     runs: tuple[tuple[float, Tokens], ...] = ()
 
@@ -90,7 +90,10 @@ class Highest:
 
 @dataclass(frozen=True)
 class Summary:
-    """`positions` has sums by the power of two, and `divergences` is a histogram of KL."""
+    """`positions` has sums for each power of two, and `divergences` is a histogram of KL.
+
+    `passages` rank by their surprise, and `places` by the KL of their last token.
+    """
 
     stretches: Stretches = field(default_factory=Stretches)
     names: tuple[dict[int, str | None], ...] = ()
@@ -141,13 +144,15 @@ def summarise_rival(tokens: Tokens) -> Summary:
     return Summary(Stretches.of(scored, sums))
 
 
-def percentiles(divergences: Tally, points: Sequence[float]) -> Floats:
-    """As `numpy.percentile` would give them for the values that were counted."""
-    bins, (counts,) = read_tally(divergences)
-    values = (bins << _DROPPED_BITS).astype(np.int32).view(np.float32)
+def percentiles(summary: Summary, points: Sequence[float]) -> Floats:
+    """Those of the KL, as `numpy.percentile` would give them. The largest value is exact."""
+    bins, (counts,) = read_tally(summary.divergences)
+    values = (bins << _DROPPED_BITS).astype(np.int32).view(np.float32).repeat(2)
     lasts = counts.cumsum() - 1
     ranks = np.column_stack([lasts - counts + 1, lasts]).ravel()
-    return np.interp(np.divide(points, 100) * lasts[-1], ranks, values.repeat(2))
+    found = np.interp(np.divide(points, 100) * lasts[-1], ranks, values)
+    largest = max((kl for kl, _ in summary.places.runs), default=0.0)
+    return np.where(np.equal(points, 100), largest, np.minimum(found, largest))
 
 
 def read_tally(tally: Tally) -> tuple[NDArray[np.int64], Floats]:
@@ -185,8 +190,8 @@ def _passages(tokens: Tokens) -> Highest:
 
 def _places(tokens: Tokens) -> Highest:
     """The tokens with the highest KL, each after a few that lead up to it."""
-    documents, kl, runs = tokens["document"], tokens["kl"].astype(float), []
-    for last in highest(kl, MOST_PASSAGES):
-        first = max(last - LEADING_TOKENS, documents.searchsorted(documents[last]))
-        runs += [(float(kl[last]), tokens[first : last + 1].copy())] if kl[last] > 0 else []
-    return Highest() + Highest(tuple(runs))
+    documents, kl = tokens["document"], tokens["kl"].astype(float)
+    lasts = highest(kl, MOST_PASSAGES)
+    firsts = np.maximum(lasts - LEADING_TOKENS, documents.searchsorted(documents[lasts]))
+    spans = zip(firsts, lasts, strict=True)
+    return Highest(tuple((float(kl[b]), tokens[a : b + 1].copy()) for a, b in spans if kl[b] > 0))

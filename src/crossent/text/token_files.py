@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from crossent.errors import CrossentError
-from crossent.report import Unit
+from crossent.report import Unit, check_output
 from crossent.report.files import PathLike
 from crossent.tables.buffers import from_numpy, from_texts
 from crossent.tables.writing import row_file
@@ -39,6 +39,9 @@ def token_files(
                 add_words(_word_rows(list(gatherer.completed_by(pool)), unit))
 
         yield write
+        # An iterator names its files only as it goes.
+        for path in filter(None, [tokens, words]):
+            check_output(path, inputs)
 
 
 def _token_rows(tokens: Tokens, scorer: Scorer, unit: Unit) -> pa.RecordBatch:

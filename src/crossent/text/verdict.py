@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from heapq import nlargest
+from math import isnan
 
 from crossent.report import (
     BITS,
@@ -28,7 +29,9 @@ _LONGEST_QUOTE = 120
 def verdict(score: TextScore, excerpt: Excerpt) -> Iterator[Block]:
     unit, against = BITS if score.unit == "bits" else NATS, score.against
     yield Lead(_conclusion(score, unit) + (" " + _contest(against) if against else ""))
-    yield Figures([*_figures(score, unit), *(_rival_figures(against, unit) if against else [])])
+    yield Figures(list(_figures(score, unit)))
+    if against:
+        yield Figures(list(_rival_figures(against, unit)))
     yield from _notes(score)
     percentiles = (against and against.kl_percentiles) or {}
     yield excerpt.block(unit, hottest_kl=percentiles.get("99", 0.0))
@@ -42,14 +45,14 @@ def verdict(score: TextScore, excerpt: Excerpt) -> Iterator[Block]:
 
 def _conclusion(score: TextScore, unit: Unit) -> str:
     return (
-        f"{score.model.name} pays {unit.amount(score.cross_entropy)} a token on this text: a "
-        f"perplexity of {number(score.perplexity)}, or {BITS.amount(score.bits_per_byte)} a byte."
+        f"{score.model.name} pays {unit.amount(score.cross_entropy)} per token on this text: a "
+        f"perplexity of {number(score.perplexity)}, or {BITS.amount(score.bits_per_byte)} per byte."
     )
 
 
 def _contest(against: Comparison) -> str:
     name, gap, interval = against.model.name, against.difference, against.interval
-    if gap is None or gap != gap:
+    if gap is None or isnan(gap):
         return f"It cannot be ranked against {name}: both find the text impossible."
     if gap == 0:
         return f"{name} pays the same."
@@ -71,7 +74,7 @@ def _figures(score: TextScore, unit: Unit) -> Iterator[Figure]:
 
 def _rival_figures(against: Comparison, unit: Unit) -> Iterator[Figure]:
     figures = (
-        f"perplexity {number(against.perplexity)}, {BITS.amount(against.bits_per_byte)} a byte"
+        f"perplexity {number(against.perplexity)}, {BITS.amount(against.bits_per_byte)} per byte"
     )
     yield Figure("The other model", unit.amount(against.cross_entropy), figures)
     if against.difference is not None:
@@ -147,20 +150,19 @@ def _divergences(against: Comparison, percentiles: dict[str, float], unit: Unit)
 def _documents(score: TextScore, unit: Unit) -> Table:
     worst = nlargest(MOST_ROWS, score.documents, key=lambda each: each.bits_per_byte or 0)
     columns = ["document", "tokens", f"{unit.name} per token", "perplexity", "bits per byte"]
-    columns += ["difference"] * (score.against is not None)
-    rows = [
+    rows: list[list[object]] = [
         [
-            each.name or f"Document {each.document}",
-            *(
-                each.tokens,
-                each.cross_entropy,
-                each.perplexity,
-                each.bits_per_byte,
-                each.difference,
-            ),
-        ][: len(columns)]
-        for each in worst
+            d.name or f"Document {d.document}",
+            d.tokens,
+            d.cross_entropy,
+            d.perplexity,
+            d.bits_per_byte,
+        ]
+        for d in worst
     ]
+    if score.against:
+        columns.append("difference")
+        rows = [[*row, each.difference] for row, each in zip(rows, worst, strict=True)]
     title = "Documents, the hardest first"
     return Table(title, columns, rows, terminal_rows=5, total=len(score.documents))
 

@@ -1,9 +1,9 @@
 """What scoring needs to know of a Transformers tokenizer."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,19 +55,20 @@ class Vocabulary:
     def spell(self, ids: NDArray[np.integer]) -> list[str]:
         """Each token as text. Decoding it after another keeps its leading space."""
         distinct, places = np.unique(ids, return_inverse=True)
-        anchor = self.encode("a").ids[-1:].tolist()
-        skipped, *texts = (
-            self.tokenizer.decode(anchor + token, clean_up_tokenization_spaces=False)
-            for token in [[], *distinct[distinct < len(self.tokenizer), None].tolist()]
-        )
+        decode = partial(self.tokenizer.decode, clean_up_tokenization_spaces=False)
+        anchor, known = self.encode("a").ids[-1:].tolist(), len(self.tokenizer)
+        skipped = decode(anchor)
         # A model may have more outputs than its tokenizer has tokens.
-        texts = [text.removeprefix(skipped) for text in texts] + [""] * (len(distinct) - len(texts))
+        texts = [
+            decode([*anchor, token]).removeprefix(skipped) if token < known else ""
+            for token in distinct.tolist()
+        ]
         return [texts[place] for place in places]
 
     def word_boundaries(self, outcomes: int) -> NDArray[np.bool_]:
         """For each of a model's outcomes, whether it starts with white space or ends the text."""
-        flags = np.array([text[:1].isspace() for text in self.spell(np.arange(outcomes))])
-        return flags | (np.arange(outcomes) == self.tokenizer.eos_token_id)
+        texts, end = self.spell(np.arange(outcomes)), self.tokenizer.eos_token_id
+        return np.array([text[:1].isspace() or token == end for token, text in enumerate(texts)])
 
     @cached_property
     def own_start(self) -> int | None:
@@ -78,7 +79,8 @@ class Vocabulary:
     @cached_property
     def any_start(self) -> int | None:
         """A token to put before a text, chosen as lm-eval does."""
-        return _first([self.tokenizer.bos_token_id, self.tokenizer.eos_token_id, self.own_start])
+        choices = self.tokenizer.bos_token_id, self.tokenizer.eos_token_id, self.own_start
+        return next((each for each in choices if each is not None), None)
 
     @cached_property
     def unknown(self) -> int | None:
@@ -97,7 +99,3 @@ class Vocabulary:
         """Whether every id means the same in both."""
         ours, theirs = self.tokenizer, other.tokenizer
         return ours is theirs or bool(ours.get_vocab() == theirs.get_vocab())
-
-
-def _first(ids: Iterable[int | None]) -> int | None:
-    return next((each for each in ids if each is not None), None)

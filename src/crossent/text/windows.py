@@ -50,7 +50,7 @@ def windows(pieces: Iterable[Tokens], protocol: Protocol) -> Iterator[Window]:
     if not len(waiting):
         return
     seen = np.array([protocol.start] * (protocol.start is not None), np.int64)
-    if waiting["id"][0] == protocol.start:
+    if waiting["id"][0] == protocol.start and waiting["special_strings"][0]:
         # The text has its own start token, as a chat template gives it.
         seen, waiting["scored"][0] = seen[:0], False
     # A prompt that is too long for the first window keeps at least half of it.

@@ -15,7 +15,7 @@
       const index = part.first + offset, value = layer.values[index];
       const span = make("span", { textContent: text, index });
       span.classList.toggle("unscored", value === null);
-      span.classList.toggle("break", /^\r?\n/.test(text));
+      span.classList.toggle("break", /^[\r\n]/.test(text));
       span.style.setProperty("--heat", value === "∞" ? 1 : Math.min(value / layer.hottest, 1));
       return span;
     });

@@ -1,0 +1,204 @@
+"""`crossent.text.score` beside lm-eval, the Transformers guide and a plain PyTorch loop.
+
+    python benchmarks/text.py long|short|against|bfloat16|memory TEXT_FILE [--model NAME]
+
+Every contender gets the same float32 model, already loaded, and must give the same answer. The
+first two cases need lm-eval (`pip install lm-eval`).
+"""
+
+import argparse
+import copy
+import multiprocessing
+import re
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+from timing import duration, print_row
+
+from crossent import text
+
+
+def timed(call):
+    start = time.perf_counter()
+    return call(), time.perf_counter() - start
+
+
+def race(case, ours, peers, sample, warm_up, rtol=1e-5):
+    """Each call takes seconds, so it is warmed up on a little text and then timed once."""
+    for call in (ours, *peers.values()):
+        call(warm_up)
+    answer, seconds = timed(lambda: ours(sample))
+    for name, peer in peers.items():
+        theirs, their_seconds = timed(lambda peer=peer: peer(sample))
+        np.testing.assert_allclose(theirs, answer, rtol=rtol, err_msg=name)
+        ratio = f"{their_seconds / seconds:.2f}×"
+        print_row(case, duration(seconds), name, duration(their_seconds), ratio)
+
+
+def lm_eval(model, tokenizer, context, batch_size, by_length=False):
+    """Its rolling log-likelihood; or the same as continuations of nothing, which it sorts."""
+    from lm_eval.api.instance import Instance
+    from lm_eval.models.huggingface import HFLM
+
+    harness = HFLM(model, tokenizer=tokenizer, max_length=context, batch_size=batch_size)
+
+    def totals(texts):
+        requests = [Instance("loglikelihood_rolling", {}, (each,), 0) for each in texts]
+        return np.negative(harness.loglikelihood_rolling(requests, disable_tqdm=True))
+
+    def sorted_totals(texts):
+        requests = [Instance("loglikelihood", {}, ("", each), 0) for each in texts]
+        return [-total for total, _ in harness.loglikelihood(requests, disable_tqdm=True)]
+
+    return sorted_totals if by_length else totals
+
+
+def totals(model, tokenizer, **options):
+    def score(texts):
+        result = text.score(model, texts, tokenizer=tokenizer, **options)
+        return [each.total for each in result.documents]
+
+    return score
+
+
+def context_of(model):
+    return min(model.config.max_position_embeddings, 2048)
+
+
+def first_tokens(tokenizer, book, count):
+    offsets = tokenizer(book[: 10 * count], return_offsets_mapping=True)["offset_mapping"]
+    return book[: offsets[count - 1][1]]
+
+
+def long(model, tokenizer, book, options):
+    context = context_of(model)
+    sample, case = first_tokens(tokenizer, book, options.tokens), f"{options.tokens:,} tokens"
+
+    def guide(texts):
+        windows = tokenizer(texts[0], return_tensors="pt").input_ids.split(context, 1)
+        return [sum(model(ids, labels=ids).loss.item() * (ids.shape[1] - 1) for ids in windows)]
+
+    for protocol, peers in [
+        ("rolling", {"lm-eval": lm_eval(model, tokenizer, context, 1)}),
+        ("hf", {"the guide's loop": guide}),
+    ]:
+        ours = totals(model, tokenizer, protocol=protocol)
+        race(f"{case}, {protocol}", ours, peers, [sample], [sample[:300]])
+
+
+def short(model, tokenizer, book, options):
+    sentences = (each.strip() for each in re.split(r"(?<=[.!?])\s+|\n\n", book))
+    texts = [each for each in sentences if 20 <= len(each) <= options.longest][: options.documents]
+    peers = {
+        f"lm-eval, batch size {size}": lm_eval(model, tokenizer, context_of(model), size)
+        for size in options.batch_sizes
+    } | {
+        f"lm-eval sorted, batch size {size}": lm_eval(
+            model, tokenizer, context_of(model), size, True
+        )
+        for size in options.sorted_sizes
+    }
+    case = f"{len(texts):,} documents, {sum(map(len, tokenizer(texts).input_ids)):,} tokens"
+    race(case, totals(model, tokenizer), peers, texts, texts[:2], rtol=1e-4)
+
+
+def against(model, tokenizer, book, options):
+    rounded = copy.deepcopy(model)
+    for parameter in rounded.parameters():
+        parameter.data = parameter.data.bfloat16().float()
+
+    def ours(sample):
+        result = text.score(rounded, sample, tokenizer=tokenizer, against=model)
+        return result.against.kl, result.against.same_top, result.cross_entropy
+
+    def loop(sample):
+        ids, context = (
+            torch.tensor([tokenizer.bos_token_id, *tokenizer.encode(sample)]),
+            context_of(model),
+        )
+        sums = torch.zeros(3, dtype=torch.float64)
+        for inputs, targets in zip(ids[:-1].split(context), ids[1:].split(context), strict=True):
+            q, p = (each(inputs[None]).logits[0].log_softmax(-1) for each in (rounded, model))
+            kl = torch.nn.functional.kl_div(q, p, log_target=True, reduction="sum")
+            nll = torch.nn.functional.nll_loss(q, targets, reduction="sum")
+            sums += torch.stack([kl, (q.argmax(-1) == p.argmax(-1)).sum(), nll])
+        return (sums / (len(ids) - 1)).tolist()
+
+    sample, case = first_tokens(tokenizer, book, options.tokens), f"{options.tokens:,} tokens, KL"
+    # The loop's KL is a difference of rounded logarithms, and has few digits.
+    race(case, ours, {"a plain loop": loop}, sample, sample[:300], rtol=1e-2)
+
+
+def bfloat16(model, tokenizer, book, options):
+    half = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.bfloat16)
+    sample, runs = first_tokens(tokenizer, book, options.tokens), []
+    for each in (model, half):
+        text.score(each, sample[:300], tokenizer=tokenizer)
+        runs.append(timed(lambda each=each: text.score(each, sample, tokenizer=tokenizer)))
+    (exact, slow), (rough, fast) = runs
+    print_row(
+        f"{options.tokens:,} tokens",
+        f"float32 {duration(slow)}, bfloat16 {duration(fast)}: {slow / fast:.2f}×",
+        f"{exact.cross_entropy:.5f} nats, {rough.cross_entropy - exact.cross_entropy:+.5f}",
+        f"perplexity {rough.perplexity / exact.perplexity - 1:+.2%}",
+    )
+
+
+def memory(model, tokenizer, book, options):
+    """On Linux. The peak does not depend on the number of layers, so two are kept."""
+    sample, fork = first_tokens(tokenizer, book, 8192), multiprocessing.get_context("spawn")
+    with fork.Pool(1, maxtasksperchild=1) as pool:
+        body, ours = (pool.apply(peak, (options.model, sample, each)) for each in (False, True))
+    logits = 8192 * model.config.vocab_size * 4 / 2**20
+    beyond = f"{ours - body:+.0f} MiB, beside {logits:,.0f} MiB of full logits"
+    print_row("context 8,192", f"the body {body:.0f} MiB", f"crossent {ours:.0f} MiB", beyond)
+
+
+@torch.no_grad()
+def peak(name, sample, whole):
+    """How far a run takes the process above what it held after a small one, in MiB."""
+
+    def status(key):
+        return int(re.search(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+    def run(sample):
+        if whole:
+            return text.score(model, sample, tokenizer=tokenizer, context=8192)
+        return model.base_model(tokenizer(sample, return_tensors="pt").input_ids, use_cache=False)
+
+    transformers.logging.set_verbosity_error()
+    model, tokenizer = load(name, num_hidden_layers=2)
+    run(sample[:20])
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    run(sample)
+    return status("VmHWM") - before
+
+
+def load(name, **changes):
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, **changes)
+    return model, transformers.AutoTokenizer.from_pretrained(name)
+
+
+def main():
+    cases = {case.__name__: case for case in (long, short, against, bfloat16, memory)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", choices=cases)
+    parser.add_argument("book", type=Path)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
+    parser.add_argument("--tokens", type=int, default=4096)
+    parser.add_argument("--documents", type=int, default=1000)
+    parser.add_argument("--longest", type=int, default=70, help="of a document, in characters")
+    parser.add_argument("--batch-sizes", type=int, nargs="*", default=[4, 8, 32])
+    parser.add_argument("--sorted-sizes", type=int, nargs="*", default=[32])
+    options = parser.parse_args()
+    transformers.logging.set_verbosity_error()
+    with torch.no_grad():
+        cases[options.case](*load(options.model), options.book.read_text("utf-8"), options)
+
+
+if __name__ == "__main__":
+    main()

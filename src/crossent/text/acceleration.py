@@ -1,0 +1,123 @@
+"""A float32 model's own forward pass on the CPU, with its costly steps sent by quicker routes.
+
+Matrix products take most of the time, and `products.linear` does them twice as fast as PyTorch's
+default. The arithmetic is the same but for rounding, and no weight is touched.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from math import inf, pi, sqrt
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+from transformers.activations import NewGELUActivation
+
+from crossent.torch import products
+
+# So many queries at a time keep their scores in the cache.
+_QUERIES = 384
+_LONG_ATTENTION = 512
+# Every head of every layer repeats the same shapes, so oneDNN sets each up only once.
+_product = partial(products.linear, onednn_from=2**21)
+
+
+@contextmanager
+def accelerated(model: nn.Module) -> Iterator[None]:
+    with ExitStack() as undo, _Routes():
+        for module in model.modules():
+            # GPT-2 spells this function out, in eight passes over its widest activations.
+            if type(module) is NewGELUActivation and "forward" not in vars(module):
+                module.forward = _gelu
+                undo.callback(vars(module).pop, "forward", None)
+        yield
+
+
+class _Routes(TorchFunctionMode):
+    """Tries the route for a function, if it has one. A route declines by returning None."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        route, kwargs = _ROUTES.get(func), kwargs or {}
+        result = route(*args, **kwargs) if route and all(map(_is_plain, args)) else None
+        return func(*args, **kwargs) if result is None else result
+
+
+def _is_plain(value: Any) -> bool:
+    """Quantised weights are subclasses, or have other types, and bring their own products."""
+    plain = type(value) in (Tensor, nn.Parameter) and value.is_cpu and value.dtype == torch.float32
+    return value is None or (plain and value.layout == torch.strided)
+
+
+def _gelu(inputs: Tensor) -> Tensor:
+    """(1 + tanh u)/2 is the sigmoid of 2u, which a CPU computes several times faster."""
+    if not _is_plain(inputs):
+        return functional.gelu(inputs, approximate="tanh")
+    slope = inputs.new_tensor(sqrt(8 / pi))
+    twice_u = torch.addcmul(slope, inputs, inputs, value=0.044715 * sqrt(8 / pi)).mul_(inputs)
+    return twice_u.sigmoid_().mul_(inputs)
+
+
+def _linear(*args: Tensor, **others: Any) -> Tensor | None:
+    if others or args[1].ndim != 2:
+        return None
+    inputs, weight, *bias = args
+    rows = products.linear(inputs.reshape(-1, inputs.shape[-1]), weight, *bias)
+    return rows.view(*inputs.shape[:-1], len(weight))
+
+
+def _addmm(*args: Tensor, **others: Any) -> Tensor | None:
+    """The linear layer of GPT-2 and its kin, whose weights are stored transposed."""
+    if others or args[0].shape != args[2].shape[1:]:
+        return None
+    bias, inputs, weight = args
+    return products.linear(inputs, weight.T, bias)
+
+
+def _attention(
+    *args: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    **others: Any,
+) -> Tensor | None:
+    """Plain causal attention over a long window. Several heads may share their keys."""
+    if len(args) != 3 or not is_causal or attn_mask is not None or dropout_p or others:
+        return None
+    queries, keys, values = args
+    if queries.ndim != 4 or not _LONG_ATTENTION <= queries.shape[2] == keys.shape[2]:
+        return None
+    (batch, heads, length, width), groups = queries.shape, keys.shape[1]
+    shared = queries.unflatten(1, (groups, -1)).transpose(2, 3)
+    result = queries.new_empty(batch, length, groups, heads // groups, values.shape[-1])
+    for row in range(batch):
+        for group in range(groups):
+            scaled = shared[row, group] * (width**-0.5 if scale is None else scale)
+            _attend(scaled, keys[row, group], values[row, group], result[row, :, group])
+    return result.flatten(2, 3).transpose(1, 2)
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor, result: Tensor) -> None:
+    """`queries` and `result` are (places, heads, width), and the others (places, width)."""
+    keys, values, heads = keys.contiguous(), values.contiguous(), queries.shape[1]
+    step = max(1, _QUERIES // heads)
+    future = keys.new_full((step, step), -inf).triu(1)[:, None]
+    for start in range(0, len(keys), step):
+        end = min(start + step, len(keys))
+        scores = _product(queries[start:end].flatten(0, 1), keys[:end])
+        scores.view(-1, heads, end)[..., start:] += future[: end - start, :, : end - start]
+        torch.softmax(scores, -1, out=scores)
+        result[start:end] = _product(scores, values[:end].T).unflatten(0, (-1, heads))
+
+
+_ROUTES: dict[Callable[..., Any], Callable[..., Tensor | None]] = {
+    functional.linear: _linear,
+    torch.addmm: _addmm,
+    functional.scaled_dot_product_attention: _attention,
+}
