@@ -64,13 +64,18 @@ class Bench:
         losses["compiled"] = torch.compile(losses["eager"], disable=not self.on_gpu)
         expected = stepping(losses["eager"], tensors)()
         for name, loss in losses.items():
-            step = stepping(loss, tensors)
-            for found, true in zip(step(), expected, strict=True):
-                assert (found - true).float().norm() < 0.03 * true.float().norm(), (work, name)
-            seconds = self.seconds(step)
-            print_row(
-                "", name, duration(seconds), f"{seconds / least:.2f}×", self.extra_memory(step)
-            )
+            try:
+                print_row("", name, *self.measure(stepping(loss, tensors), expected, least))
+            except Exception as error:
+                if name == "crossent":
+                    raise
+                print_row("", name, f"failed: {error!r:.70}", "", "")
+
+    def measure(self, step, expected, least):
+        for found, true in zip(step(), expected, strict=True):
+            assert (found - true).float().norm() < 0.03 * true.float().norm(), "the answers differ"
+        seconds = self.seconds(step)
+        return duration(seconds), f"{seconds / least:.2f}×", self.extra_memory(step)
 
     def copying(self, z):
         """The time for two reads and a write of the logits, at the speed of a copy."""

@@ -26,7 +26,7 @@ pytestmark = pytest.mark.skipif(ON_TRITON, reason="compiles in place of running"
 thorough = pytest.mark.skipif(
     not os.environ.get("CROSSENT_THOROUGH"), reason="needs CROSSENT_THOROUGH=1"
 )
-LONG, SHORT = 50_257, 10
+SHORT, LONG, EVEN = 10, 50_257, 128_256
 
 
 class Code:
@@ -102,7 +102,7 @@ def stats(z, y):
     ("call", "outcomes", "dtype"),
     [
         (cross_entropy, LONG, torch.bfloat16),
-        pytest.param(cross_entropy, 128_256, torch.bfloat16, marks=thorough),
+        pytest.param(cross_entropy, EVEN, torch.bfloat16, marks=thorough),
         pytest.param(cross_entropy, LONG, torch.float16, marks=thorough),
         pytest.param(stats, LONG, torch.bfloat16, marks=thorough),
         pytest.param(stats, LONG, torch.float32, marks=thorough),
@@ -160,7 +160,7 @@ CALLS = {
 
 
 @thorough
-@pytest.mark.parametrize("outcomes", [SHORT, LONG])
+@pytest.mark.parametrize("outcomes", [SHORT, EVEN])
 @pytest.mark.parametrize("name", CALLS)
 def test_every_kernel_compiles(compiled, name, outcomes):
     for code in compiled(CALLS[name], outcomes):

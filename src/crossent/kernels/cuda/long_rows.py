@@ -1,7 +1,7 @@
 """The program for a long row, which streams through the threads a block at a time.
 
-A block has the axes (load, thread, element): each thread makes a few loads of 16 bytes, and keeps
-running totals of its own. So the threads meet only once, at the end of the row.
+For each block, a thread makes a few loads of 16 bytes and adds to running totals of its own. So the
+threads meet only once, at the end of the row.
 
 A wide load must start on a multiple of 16 bytes, which rows of 50,257 logits seldom do. So the
 lead, a few elements before the first such place, and the few after the last are the row's ends.
@@ -38,12 +38,10 @@ class LongRow(Blocks, Online):
         loads, vector, leader = self._layout
         self._lead = self.assign(f"(-{{}} & {vector - 1}).to(tl.int32)", stored[leader].offset)
         self._middle = self._whole_vectors(self.assign("columns - {}", self._lead))
-        load = self.assign(f"tl.arange(0, {loads})[:, None, None]")
+        # Of three axes, Triton 3.6 would lay the threads along the wrong one. Two leave no choice.
+        starts = self.assign(f"tl.arange(0, {loads * THREADS})[:, None] * {vector}")
+        self._step = self.assign(f"{{}} + tl.arange(0, {vector})[None, :]", starts)
         thread = self.assign(f"tl.arange(0, {THREADS})[None, :, None]")
-        element = self.assign(f"tl.arange(0, {vector})[None, None, :]")
-        self._step = self.assign(
-            f"({{}} * {THREADS} + {{}}) * {vector} + {{}}", load, thread, element
-        )
         column = self.where(thread < self._lead, thread, thread + self._middle)
         self._ends = Block(column, self.assign("{} < columns", column))
 
@@ -84,6 +82,16 @@ class LongRow(Blocks, Online):
         if row.in_step and block.past_lead is not None:
             return row.tensor + self._whole_vectors(row.offset + self._lead) + block.past_lead
         return super()._address(row, block)
+
+    def _terms(self, each: Each, block: Block, outside: float) -> list[Value]:
+        """With the axes (load, thread, element)."""
+        terms = super()._terms(each, block, outside)
+        shape = (self._layout.loads, THREADS, self._layout.vector)
+        return (
+            terms
+            if block is self._ends
+            else [self.assign(f"{{}}.reshape{shape}", t) for t in terms]
+        )
 
     def _whole_vectors(self, count: Value) -> Value:
         """Rounded down. The compiler sees the multiple for itself, and needs no hint."""
