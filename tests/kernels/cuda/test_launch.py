@@ -221,5 +221,5 @@ def test_tensors_on_two_devices_are_refused():
 def test_the_benchmark_runs(monkeypatch, capsys):
     folder = Path(__file__).parents[3] / "benchmarks"
     monkeypatch.syspath_prepend(folder)
-    runpy.run_path(str(folder / "cuda.py"))["main"](["--small", "--device", DEVICE])
+    runpy.run_path(str(folder / "gpu.py"))["main"](["--small", "--device", DEVICE])
     assert capsys.readouterr().out.count("| crossent |") == 4

@@ -1,6 +1,6 @@
 """The training losses on a GPU, in bfloat16, beside PyTorch, Liger and what the hardware allows.
 
-python benchmarks/cuda.py [--small]
+python benchmarks/gpu.py [--small]
 """
 
 import argparse
