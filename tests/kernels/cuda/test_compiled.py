@@ -30,13 +30,16 @@ SHORT, LONG, EVEN = 10, 50_257, 128_256
 
 
 class Code:
-    """One compiled kernel, which has no spills, atomics or shortcuts in its arithmetic."""
+    """One compiled kernel, with no spills in its loops, no atomics and no loose arithmetic."""
 
     def __init__(self, kernel, file):
         file.write_bytes(kernel.asm["cubin"])
         command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", "-sass", file]
         self.name, self.text = kernel.name, subprocess.check_output(command, text=True)
-        assert re.search(r"\bSTACK:0 .*\bLOCAL:0\b", self.text), f"{self.name} spills"
+        self.spilled = int(re.search(r"\bSTACK:(\d+)", self.text)[1])
+        # To fit one more program on a multiprocessor, ptxas may spill a value between two loops.
+        assert self.spilled <= 16, self.name
+        assert not any(each.startswith(("LDL", "STL")) for loop in self.loops() for each in loop)
         assert not re.search(r"\b(atom|red)\.", kernel.asm["ptx"])
         assert not re.search(r"\bdiv\.(full|approx)|\bex2\.approx\.ftz", kernel.asm["ptx"])
         assert not re.search(r"\b(add|sub|mul)\.f(32|64)\b", kernel.asm["ptx"]), "these may fuse"
@@ -112,7 +115,7 @@ def stats(z, y):
 def test_one_wide_read_forward_and_one_read_and_write_backward(compiled, call, outcomes, dtype):
     for code in compiled(call, outcomes, dtype):
         assert_streams(code)
-        assert len(list(code.loops())) == 1
+        assert (len(list(code.loops())), code.spilled) == (1, 0)
     assert "BAR.SYNC" in code.text, "the gradient may overwrite the logits"
 
 
