@@ -45,6 +45,7 @@ def test_the_report_names_its_protocol_and_model(tiny):
     assert "Protocol rolling, context 32, stride 8." in report
     for part in ("float32 on cpu", "xz needs", "most surprising passages", "16 to 32"):
         assert part in report
+    assert f"Scored as they are: {prose(100).count(chr(13))} carriage returns" in report
 
 
 def test_json_has_the_figures_of_python(tiny):

@@ -8,6 +8,10 @@ import pytest
 import transformers
 
 from crossent import text
+from crossent.text.documents import Corpus
+from crossent.text.tokenising import tokenise
+from crossent.text.vocabulary import Vocabulary
+from crossent.text.windows import Protocol, windows
 
 DATA = os.environ.get("CROSSENT_DATA")
 pytestmark = pytest.mark.skipif(not DATA, reason="CROSSENT_DATA is not set")
@@ -40,3 +44,11 @@ def test_the_start_of_alice_costs_what_lm_eval_says():
     result = text.score("openai-community/gpt2", alice)
     assert (result.tokens, result.total) == (3566, pytest.approx(16716.879, abs=0.02))
     assert len(result.model.revision) == 40
+
+
+def test_hf_scores_the_published_number_of_wikitext_tokens():
+    """The published figure is for LF line ends, which reading as text gives."""
+    corpus = Corpus(Path(DATA, "text/wikitext2_test.txt").read_text("utf-8"), None, None, "utf-8")
+    vocabulary = Vocabulary(transformers.AutoTokenizer.from_pretrained("openai-community/gpt2"))
+    found = windows(tokenise(corpus.chunks(), vocabulary), Protocol("hf", 1024, 1024, start=None))
+    assert sum(window.rows for window in found) == 287_363

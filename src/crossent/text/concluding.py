@@ -53,6 +53,7 @@ def conclude(
         empty_documents=yardstick.documents - len(documents),
         special_strings=summary.special_strings,
         unknown_tokens=summary.unknown_tokens,
+        carriage_returns=yardstick.carriage_returns,
         positions=tuple(_positions(summary, protocol.width - 1, unit)),
         passages=tuple(_passage(run, unit) for _, run in summary.passages.runs),
         against=_comparison(scorers, summary, sums, unit),

@@ -129,6 +129,7 @@ class TextScore(Result):
     empty_documents: int
     special_strings: int
     unknown_tokens: int
+    carriage_returns: int
     positions: tuple[Positions, ...]
     passages: tuple[Passage, ...]
     against: Comparison | None

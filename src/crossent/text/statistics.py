@@ -4,8 +4,9 @@ from math import inf
 
 from crossent.distributions import Rows
 from crossent.kernels import Labels, Operations, Value, per_row
+from crossent.kernels.divergences import kl
 from crossent.kernels.softmax import Softmax
-from crossent.kernels.statistics import kl, surprise_at
+from crossent.kernels.statistics import surprise_at
 
 
 @per_row(outputs=None)
@@ -36,7 +37,7 @@ def predictions(
         p = Softmax(xp, rival, with_entropy=True)
         found["rival_surprise"] = surprise_at(xp, p, label)
         found["rival_guess"] = _guess(xp, p, ids)
-        found["kl"] = kl.program(xp, rival, model)
+        found["kl"] = kl(xp, p, q)
     return tuple(found[name] for name in names)
 
 

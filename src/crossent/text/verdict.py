@@ -106,6 +106,11 @@ def _notes(score: TextScore) -> Iterator[Note]:
         yield Note(f"Not scored: {tokens} of a prompt, or with nothing before them in a window.")
     if score.empty_documents:
         yield Note(f"Skipped: {counted(score.empty_documents, 'empty document')}.")
+    if score.carriage_returns:
+        yield Note(
+            f"Scored as they are: {counted(score.carriage_returns, 'carriage return')}. Windows "
+            "line ends can cost a model much, and a text with plain ones gets another figure."
+        )
     if score.special_strings and score.special_tokens:
         yield Note(f"Read as special tokens: {counted(score.special_strings, 'string')}.")
     elif score.special_strings:

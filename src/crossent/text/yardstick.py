@@ -1,4 +1,4 @@
-"""What is learnt of the text without a model: its number of documents, and its size under xz."""
+"""What is learnt of the text without a model: its documents, line ends and size under xz."""
 
 import lzma
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ class Yardstick:
 
     def __init__(self) -> None:
         self._xz = lzma.LZMACompressor(preset=6 | lzma.PRESET_EXTREME)
-        self._bytes = self._compressed = self.documents = 0
+        self._bytes = self._compressed = self.documents = self.carriage_returns = 0
 
     def watch(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         for chunk in chunks:
@@ -19,6 +19,7 @@ class Yardstick:
             self._bytes += len(data)
             self._compressed += len(self._xz.compress(data))
             self.documents += chunk.last
+            self.carriage_returns += data.count(b"\r")
             yield chunk
         self._compressed += len(self._xz.flush())
 
