@@ -33,7 +33,11 @@ def find_long_form(survey: Survey, options: Options, truth_elsewhere: bool) -> L
     if yes_no and options.prob and not (options.id or options.class_column):
         return None
     plain_columns = [c for c in table.columns if not survey.is_fractional(c) and survey.labels(c)]
-    ids = [table.find(options.id)] if options.id else plain_columns
+    ids = (
+        [table.find(options.id)]
+        if options.id
+        else [c for c in plain_columns if _could_be_id(survey, c)]
+    )
     ids = [column for column in ids if roles.names_id(column)] or ids
     if options.class_column:
         if not options.id and not any(map(roles.names_id, ids[:1])):
@@ -52,6 +56,12 @@ def find_long_form(survey: Survey, options: Options, truth_elsewhere: bool) -> L
         if found:
             return LongForm(key, _class_column(survey, key, found))
     return None
+
+
+def _could_be_id(survey: Survey, column: str) -> bool:
+    """Forecasts of only 0, ½ and 1 repeat as ids do, but are none."""
+    is_forecast = roles.names_probability(column) or (survey.numbers(column) == 0.5).any()
+    return roles.names_id(column) or not is_forecast
 
 
 def _codes(survey: Survey, column: str) -> NDArray[np.intp]:
