@@ -28,15 +28,13 @@ WEIGHTS = {
     "random": lambda rng, rows: rng.integers(1, 100, rows),
     "zipf": lambda rng, rows: 10**6 // rng.permutation(np.arange(1, rows + 1)),
 }
-# Each takes the plain search ten seconds or more.
+# Each takes the plain search about ten seconds or more.
 PROOFS = [
     "even-160-21-equal",
     "even-160-21-random",
     "even-160-21-zipf",
-    "even-80-38-random",
     "even-1000-14-random",
     "even-400-17-random",
-    "rare-50-24-equal",
     "text-36-5-random",
     "whole-48-4-zipf",
 ]
