@@ -20,7 +20,8 @@ from crossent.torch import products
 
 # So many queries at a time keep their scores in the cache.
 _QUERIES = 384
-_LONG_ATTENTION = 512
+# Over a shorter window PyTorch's fused attention is as fast, and over a longer one much smaller.
+_ATTENTION_LENGTHS = range(512, 4097)
 # Every head of every layer repeats the same shapes, so oneDNN sets each up only once.
 _product = partial(products.linear, onednn_from=2**21)
 
@@ -91,9 +92,11 @@ def _attention(
     if len(args) != 3 or not is_causal or attn_mask is not None or dropout_p or others:
         return None
     queries, keys, values = args
-    if queries.ndim != 4 or not _LONG_ATTENTION <= queries.shape[2] == keys.shape[2]:
+    if queries.ndim != 4 or queries.shape[2] != keys.shape[2]:
         return None
     (batch, heads, length, width), groups = queries.shape, keys.shape[1]
+    if length not in _ATTENTION_LENGTHS:
+        return None
     shared = queries.unflatten(1, (groups, -1)).transpose(2, 3)
     result = queries.new_empty(batch, length, groups, heads // groups, values.shape[-1])
     for row in range(batch):
@@ -108,7 +111,8 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor, result: Tensor) -> No
     keys, values, heads = keys.contiguous(), values.contiguous(), queries.shape[1]
     step = max(1, _QUERIES // heads)
     future = keys.new_full((step, step), -inf).triu(1)[:, None]
-    for start in range(0, len(keys), step):
+    # The largest scores come first, so that their memory can serve all the others.
+    for start in reversed(range(0, len(keys), step)):
         end = min(start + step, len(keys))
         scores = _product(queries[start:end].flatten(0, 1), keys[:end])
         scores.view(-1, heads, end)[..., start:] += future[: end - start, :, : end - start]
