@@ -14,7 +14,7 @@ from crossent.errors import CrossentError, DistributionError, LabelError, ShapeE
 from crossent.kernels.training import Teacher
 from crossent.torch import tiled
 from crossent.torch.batch import Batch, logit_rows
-from crossent.torch.head import TILE_BYTES, check_positive
+from crossent.torch.head import check_positive, default_tile_bytes
 from crossent.torch.tiles import Source, Tile
 
 
@@ -59,21 +59,22 @@ def _listed(teacher: TopK, batch: Batch) -> tuple[Rows, Tensor]:
         )
     logs = stored.detach().to(torch.promote_types(stored.dtype, torch.float32))
     mass, known = logs.logsumexp(-1), ((indices >= 0) & (indices < batch.outcomes)).all(-1)
+    known = known & (indices.sort(-1).values.diff() != 0).all(-1)
+    precision = dtype_name(stored) if stored.itemsize == 2 else ""
+    # Rounding a logarithm moves its probability by several times the type's epsilon.
+    excessive = mass > 8 * sum_tolerance(precision, 0)
     if is_readable(indices):
-        repeated = (indices.sort(-1).values.diff() == 0).any(-1)
-        if batch.any(~known | repeated):
+        if batch.any(~known):
             raise LabelError(
                 f"each row of TopK.indices must hold distinct outcomes below {batch.outcomes}"
             )
-        precision = dtype_name(stored) if stored.itemsize == 2 else ""
-        # Rounding a logarithm moves its probability by several times the type's epsilon.
-        if batch.any(mass > 8 * sum_tolerance(precision, 0)):
+        if batch.any(excessive):
             raise DistributionError(
                 "the probabilities in TopK sum to more than 1. Take log_softmax before topk."
             )
     remainder = _remainder(logs, mass, torch.finfo(stored.dtype).eps, batch.outcomes)
     listed = Listed(logs, indices.long().clamp(0, batch.outcomes - 1), batch.outcomes)
-    return Rows(listed, "logits"), torch.where(known, remainder, nan)
+    return Rows(listed, "logits"), torch.where(known & ~excessive, remainder, nan)
 
 
 def _remainder(logs: Tensor, mass: Tensor, rounding: float, outcomes: int) -> Tensor:
@@ -113,7 +114,7 @@ class Listed(Source):
         return self.logs.dtype
 
     def tile_rows(self) -> int:
-        return max(1, TILE_BYTES // (self.outcomes * self.logs.itemsize))
+        return max(1, default_tile_bytes(self.device) // (self.outcomes * self.logs.itemsize))
 
     def fill(self, logits: Tensor, tile: Tile) -> None:
         logits.fill_(nan).scatter_(-1, tile.take(self.indices), tile.take(self.logs))

@@ -106,6 +106,13 @@ def test_bad_rows_and_labels_give_nan_and_leave_the_others_alone(outcomes):
     assert losses.isnan().tolist() == gradient.isnan().any(-1).tolist() == [True] * 6 + [False]
 
 
+def test_a_bad_stored_teacher_gives_nan():
+    logs = torch.tensor([[-1.0, -2.0]] * 3 + [[-0.1, -0.1]])
+    teacher = TopK(logs, torch.tensor([[0, 1], [1, 1], [0, 5], [0, 1]]))
+    losses = distillation_loss(torch.zeros(4, 5), teacher=teacher, reduction="none")
+    assert losses.isnan().tolist() == [False, True, True, True]
+
+
 def test_a_long_head_with_a_cap_overwrites_its_tile():
     target, teacher = torch.tensor([5, -100, 2050]), random(3, 2051)
 
