@@ -149,8 +149,8 @@ def bfloat16(model, tokenizer, book, options):
 
 def memory(model, tokenizer, book, options):
     """On Linux. The peak does not depend on the number of layers, so two are kept."""
-    sample, fork = first_tokens(tokenizer, book, 8192), multiprocessing.get_context("spawn")
-    with fork.Pool(1, maxtasksperchild=1) as pool:
+    sample, processes = first_tokens(tokenizer, book, 8192), multiprocessing.get_context("spawn")
+    with processes.Pool(1, maxtasksperchild=1) as pool:
         body, ours = (pool.apply(peak, (options.model, sample, each)) for each in (False, True))
     logits = 8192 * model.config.vocab_size * 4 / 2**20
     beyond = f"{ours - body:+.0f} MiB, beside {logits:,.0f} MiB of full logits"
