@@ -13,7 +13,7 @@ import numpy as np
 from crossent.kernels import reference
 from crossent.kernels.arguments import arrays_of, full_shape
 
-# Below this many elements NumPy takes a fraction of a millisecond, and loading Numba a quarter second.
+# Below this many elements NumPy takes under a millisecond, and loading Numba a quarter second.
 _COMPILE_FROM: ContextVar[float] = ContextVar("compile_from", default=12_000)
 
 

@@ -1,6 +1,5 @@
 """The lines of the file that gives every row's surprise."""
 
-
 import numpy as np
 import pyarrow as pa
 
