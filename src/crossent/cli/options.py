@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -24,6 +24,11 @@ Out = Annotated[
 Encoding = Annotated[
     str, Option("--encoding", metavar="NAME", help="The encoding of the text files read.")
 ]
+
+
+def valued(name: str, metavar: str, text: str) -> Any:
+    """An option that takes a value, which the help calls `metavar`."""
+    return Option(name, metavar=metavar, help=text)
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import e
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
-from crossent.cli.options import Bits, Encoding, Html, Json, Out, Output
-
-
-def _option(name: str, metavar: str, text: str) -> Any:
-    return Option(name, metavar=metavar, help=text)
+from crossent.cli.options import Bits, Encoding, Html, Json, Out, Output, valued
 
 
 def score(
@@ -27,40 +23,40 @@ def score(
     ],
     label: Annotated[
         list[str] | None,
-        _option("--label", "COL", "What happened. Repeat it for one-hot or soft label columns."),
+        valued("--label", "COL", "What happened. Repeat it for one-hot or soft label columns."),
     ] = None,
     prob: Annotated[
         list[str] | None,
-        _option("--prob", "COL", "The model's probability. Repeat it for each class, or use p_*."),
+        valued("--prob", "COL", "The model's probability. Repeat it for each class, or use p_*."),
     ] = None,
     logits: Annotated[
         bool, Option("--logits", help="The model's values are logits or log-probabilities.")
     ] = False,
     positive: Annotated[
-        str | None, _option("--positive", "VALUE", "The outcome that a single probability is for.")
+        str | None, valued("--positive", "VALUE", "The outcome that a single probability is for.")
     ] = None,
     classes: Annotated[
-        str | None, _option("--classes", "A,B,...", "Names for the model's columns or list items.")
+        str | None, valued("--classes", "A,B,...", "Names for the model's columns or list items.")
     ] = None,
     class_column: Annotated[
-        str | None, _option("--class", "COL", "In the long form, the class that each row is about.")
+        str | None, valued("--class", "COL", "In the long form, the class that each row is about.")
     ] = None,
     truth: Annotated[
-        str | None, _option("--truth", "FILE", "Take the outcomes from this file.")
+        str | None, valued("--truth", "FILE", "Take the outcomes from this file.")
     ] = None,
     id: Annotated[
-        str | None, _option("--id", "COL", "Join files on this column, not row by row.")
+        str | None, valued("--id", "COL", "Join files on this column, not row by row.")
     ] = None,
-    weight: Annotated[str | None, _option("--weight", "COL", "Sample weights.")] = None,
-    by: Annotated[str | None, _option("--by", "COL", "Give the loss of each group.")] = None,
+    weight: Annotated[str | None, valued("--weight", "COL", "Sample weights.")] = None,
+    by: Annotated[str | None, valued("--by", "COL", "Give the loss of each group.")] = None,
     cluster: Annotated[
-        str | None, _option("--cluster", "COL", "Rows that share this value are not independent.")
+        str | None, valued("--cluster", "COL", "Rows that share this value are not independent.")
     ] = None,
     against: Annotated[
-        str | None, _option("--against", "FILE", "Compare with another model on the same rows.")
+        str | None, valued("--against", "FILE", "Compare with another model on the same rows.")
     ] = None,
     against_prob: Annotated[
-        list[str] | None, _option("--against-prob", "COL", "The rival's probability, as --prob.")
+        list[str] | None, valued("--against-prob", "COL", "The rival's probability, as --prob.")
     ] = None,
     true_probabilities: Annotated[
         bool,
@@ -69,10 +65,10 @@ def score(
         ),
     ] = False,
     clip: Annotated[
-        float | None, _option("--clip", "EPS", "Hold probabilities between EPS and 1 - EPS.")
+        float | None, valued("--clip", "EPS", "Hold probabilities between EPS and 1 - EPS.")
     ] = None,
     rows: Annotated[
-        Path | None, _option("--rows", "OUT", "Write every row's surprise (.csv, .tsv, .parquet).")
+        Path | None, valued("--rows", "OUT", "Write every row's surprise (.csv, .tsv, .parquet).")
     ] = None,
     json: Json = False,
     html: Html = None,

@@ -4,17 +4,13 @@ import glob
 import sys
 from math import e
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
-from crossent.cli.options import Bits, Encoding, Html, Json, Out, Output
+from crossent.cli.options import Bits, Encoding, Html, Json, Out, Output, valued
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
-
-
-def _option(name: str, metavar: str, text: str) -> Any:
-    return Option(name, metavar=metavar, help=text)
 
 
 def text(
@@ -26,49 +22,49 @@ def text(
         ),
     ],
     model: Annotated[
-        str, _option("--model", "NAME", "A causal model: a name, NAME@REVISION or a folder.")
+        str, valued("--model", "NAME", "A causal model: a name, NAME@REVISION or a folder.")
     ] = DEFAULT_MODEL,
     tokenizer: Annotated[
-        str | None, _option("--tokenizer", "NAME", "For a model that was saved without one.")
+        str | None, valued("--tokenizer", "NAME", "For a model that was saved without one.")
     ] = None,
     protocol: Annotated[
-        str, _option("--protocol", "NAME", "rolling, as lm-eval; or hf, the Transformers guide.")
+        str, valued("--protocol", "NAME", "rolling, as lm-eval; or hf, the Transformers guide.")
     ] = "rolling",
     context: Annotated[
-        int | None, _option("--context", "N", "Tokens in a window: the model's own, up to 2,048.")
+        int | None, valued("--context", "N", "Tokens in a window: the model's own, up to 2,048.")
     ] = None,
     stride: Annotated[
-        int | None, _option("--stride", "N", "Overlap the windows: each moves on by N tokens.")
+        int | None, valued("--stride", "N", "Overlap the windows: each moves on by N tokens.")
     ] = None,
     field: Annotated[
-        str | None, _option("--field", "KEY", "Each record's text is a document.")
+        str | None, valued("--field", "KEY", "Each record's text is a document.")
     ] = None,
     prompt_field: Annotated[
-        str | None, _option("--prompt-field", "KEY", "Text that comes first, and is not scored.")
+        str | None, valued("--prompt-field", "KEY", "Text that comes first, and is not scored.")
     ] = None,
     special_tokens: Annotated[
         bool, Option("--special-tokens", help="Read strings such as <|im_start|> as tokens.")
     ] = False,
     against: Annotated[
-        str | None, _option("--against", "NAME", "Compare with another model: KL and difference.")
+        str | None, valued("--against", "NAME", "Compare with another model: KL and difference.")
     ] = None,
     against_dtype: Annotated[
-        str | None, _option("--against-dtype", "TYPE", "The other model's type, if not --dtype.")
+        str | None, valued("--against-dtype", "TYPE", "The other model's type, if not --dtype.")
     ] = None,
     tokens: Annotated[
-        Path | None, _option("--tokens", "OUT", "Write every token (.csv, .tsv, .parquet).")
+        Path | None, valued("--tokens", "OUT", "Write every token (.csv, .tsv, .parquet).")
     ] = None,
     words: Annotated[
-        Path | None, _option("--words", "OUT", "Write every word's surprisal, likewise.")
+        Path | None, valued("--words", "OUT", "Write every word's surprisal, likewise.")
     ] = None,
     batch_size: Annotated[
-        int | None, _option("--batch-size", "N", "Windows in a batch; by default, by their length.")
+        int | None, valued("--batch-size", "N", "Windows in a batch; by default, by their length.")
     ] = None,
     device: Annotated[
-        str | None, _option("--device", "NAME", "Such as cpu or cuda:1; by default, the best.")
+        str | None, valued("--device", "NAME", "Such as cpu or cuda:1; by default, the best.")
     ] = None,
     dtype: Annotated[
-        str, _option("--dtype", "TYPE", "float32, bfloat16, float16 or float64.")
+        str, valued("--dtype", "TYPE", "float32, bfloat16, float16 or float64.")
     ] = "float32",
     json: Json = False,
     html: Html = None,

@@ -57,3 +57,12 @@ class Result(ABC):
             return page.fragment(self.blocks())
         except MissingExtraError:
             return f"<pre>{html.escape(str(self))}</pre>"
+
+
+def as_data(value: Any) -> Any:
+    """Dataclasses as dicts and tuples as lists. `asdict` would copy a million groups slowly."""
+    if isinstance(value, tuple):
+        return [as_data(item) for item in value]
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: as_data(getattr(value, name)) for name in value.__dataclass_fields__}
+    return value

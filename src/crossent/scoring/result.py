@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from crossent.report import Block, Result
+from crossent.report.result import as_data
 from crossent.scoring.calibration.recalibration import Recalibration
 from crossent.scoring.calibration.split import Calibration
 
@@ -124,16 +125,7 @@ class Score(Result):
         return verdict(self, self._charts)
 
     def to_dict(self) -> dict[str, Any]:
-        data = {key: _plain(value) for key, value in vars(self).items() if key != "_charts"}
+        data = {key: as_data(value) for key, value in vars(self).items() if key != "_charts"}
         for key, name in (("per_class", "class"), ("groups", "group")):
             data[key] = [{name: each.pop("name")} | each for each in data[key]]
         return data
-
-
-def _plain(value: Any) -> Any:
-    """Dataclasses as dicts and tuples as lists. `asdict` would copy a million groups slowly."""
-    if isinstance(value, tuple):
-        return [_plain(item) for item in value]
-    if hasattr(value, "__dataclass_fields__"):
-        return {name: _plain(getattr(value, name)) for name in value.__dataclass_fields__}
-    return value

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from crossent.report import Block, Result
-from crossent.scoring.result import Interval, _plain
+from crossent.report.result import as_data
+from crossent.scoring.result import Interval
 
 if TYPE_CHECKING:
     from crossent.text.heat_map import Excerpt
@@ -142,4 +143,4 @@ class TextScore(Result):
         return verdict(self, self._excerpt)
 
     def to_dict(self) -> dict[str, Any]:
-        return {key: _plain(value) for key, value in vars(self).items() if key != "_excerpt"}
+        return {key: as_data(value) for key, value in vars(self).items() if key != "_excerpt"}
