@@ -163,7 +163,7 @@ def test_other_encodings_must_be_named(tmp_path, encoding):
         ("label,p,p\ncat,1,2\n", r"no column 'p'"),
         ('{"label": "cat", "p": 1}\n{"label": \n', "(?i)malformed JSON"),
         (b"PAR1 and no more", "cannot read"),
-        (gzip.compress(CLEAN.encode())[:-12], "cannot read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cannot read"),
     ],
 )
 def test_broken_files_say_what_is_wrong(tmp_path, data, message):
