@@ -17,7 +17,8 @@ from devices import ON_TRITON, take_the_cpu_for_a_gpu
 
 import crossent
 from crossent import Counts, Logits
-from crossent.kernels import Kernel
+from crossent.distributions import Rows
+from crossent.kernels import Kernel, Labels
 from crossent.kernels.tensors import launch
 from crossent.torch import TopK, cross_entropy, distillation_loss, token_stats
 
@@ -143,6 +144,13 @@ def binary(z, y):
     return crossent.log_loss(y, Logits(z[:, 0]), sample_weight=y)
 
 
+def text(z, y):
+    statistics = pytest.importorskip("crossent.text.statistics")
+    names = ("surprise", "entropy", "guess", "boundary", "rival_surprise", "rival_guess", "kl")
+    logits, ids = Rows(z.detach(), "logits"), Rows(torch.zeros(z.shape[-1]))
+    return statistics.predictions(names, Labels(y), logits, logits, ids, ids)
+
+
 # A tensor is detached where its gradient would come from the reference.
 CALLS = {
     "every option": every_option,
@@ -159,6 +167,7 @@ CALLS = {
     "decomposition": decomposition,
     "joint": joint,
     "binary": binary,
+    "text": text,
 }
 
 
@@ -197,7 +206,8 @@ def test_the_calls_leave_no_kernel_out(monkeypatch):
     )
     for call in CALLS.values():
         forward_and_backward(call, SHORT, torch.bfloat16)
-    assert used == {name for name in Kernel.by_name if name.startswith("crossent.")}
+    # The kernel of `score` sees only NumPy arrays.
+    assert used == {name for name in Kernel.by_name if re.match(r"crossent\.(?!scoring)", name)}
 
 
 @pytest.mark.parametrize(
