@@ -137,24 +137,26 @@ def _differentiate(ctx: Any, incoming: list[Any]) -> tuple[Any, ...]:
     if all(slope is None for slope in incoming):
         return None, [None] * len(tensors), None, [None] * len(weights), None, None
     slopes = in_places(ctx.weighted, [scale * each for each in weights]) if weights else incoming
+    wanted = list(compress(tensors, needs))
 
     if needs_graph(slopes):
         values, found = _differentiable(ctx.call, tensors, kept, slopes, needs)
     elif weights and not ctx.spent:
         ctx.spent = all(type(each) is Tensor for each in found)
-        found = [_scaled(each, scale, in_place=ctx.spent) for each in found]
+        pairs = zip(found, wanted, strict=True)
+        found = [_spend(each, scale, of.dtype) if ctx.spent else each * scale for each, of in pairs]
     else:
         found = _call(ctx.call, tensors, kept, slopes, needs)[len(slopes) : -1]
 
-    wanted = compress(tensors, needs)
     gradients = [each.to(tensor.dtype) for each, tensor in zip(found, wanted, strict=True)]
     of_weights = [scale * value for value in compress(values, ctx.weighted)]
     return None, in_places(needs, gradients), None, of_weights, None, None
 
 
-def _scaled(gradient: Tensor, scale: Any, in_place: bool) -> Tensor:
-    """In place, this saves a second copy of the weights' gradient; a second pass starts afresh."""
-    return gradient.data.mul_(scale) if in_place else gradient * scale
+def _spend(gradient: Tensor, scale: Tensor, dtype: torch.dtype) -> Tensor:
+    """Scale a saved gradient in one pass, and with no second copy. Another pass starts afresh."""
+    out = gradient.data if dtype == gradient.dtype else launch.allocate_like(gradient, dtype)
+    return torch.mul(gradient.data, scale, out=out)
 
 
 def _differentiable(
