@@ -76,7 +76,8 @@ def cases(form, a, b, axis):
         ),
         "js_divergence": (
             lambda: crossent.js_divergence(p, q, axis=axis),
-            lambda: jensenshannon(weights(a), weights(b), axis=axis) ** 2,
+            # For close rows in float32, SciPy takes the root of a negative number.
+            lambda: np.fmax(jensenshannon(weights(a), weights(b), axis=axis) ** 2, 0),
             torch_js,
         ),
         "perplexity": (
