@@ -57,6 +57,8 @@ def main(args: Sequence[str] | None = None) -> None:
     # Searching what imports create, for cycles that are not there, is a fifth of a short run.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    # A thread that reads a file needs the GIL often and briefly, and by default waits 5 ms for it.
+    sys.setswitchinterval(2e-4)
     try:
         _app()(args, prog_name="crossent")
     except (CrossentError, OSError) as error:
