@@ -50,7 +50,7 @@ def verdict(score: Score, charts: Sequence[Block]) -> Iterator[Block]:
 
 
 def _amount(score: Score, value: float) -> str:
-    return counted(value, score.unit.removesuffix("s"))
+    return (BITS if score.unit == BITS.name else NATS).amount(value)
 
 
 def _in_other_unit(score: Score) -> str:

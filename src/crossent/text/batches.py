@@ -15,13 +15,14 @@ from crossent.distributions import Rows
 from crossent.errors import CrossentError
 from crossent.kernels import Labels
 from crossent.text.documents import Chunk
-from crossent.text.models import LanguageModel, as_reported, evenly
+from crossent.text.models import LanguageModel, evenly
 from crossent.text.records import Tokens, spelled
 from crossent.text.statistics import predictions
 from crossent.text.tokenising import tokenise
 from crossent.text.vocabulary import Vocabulary
 from crossent.text.windows import Protocol, Window, windows, with_end
 from crossent.torch.batch import logit_rows
+from crossent.torch.probing import without_autocast
 
 POOL_TOKENS = 2**16
 # On a CPU, a larger batch only pushes the activations out of the cache.
@@ -96,7 +97,7 @@ class Scorer:
             ids[row, : len(window.ids)] = window.ids
             wanted[row, len(window.ids) - window.rows : len(window.ids)] = True
         self._check(int(ids.max()))
-        with torch.no_grad(), as_reported(self.model.module):
+        with torch.no_grad(), without_autocast(self.model.module.device):
             figures = self._figures(*map(torch.tensor, (ids[:, :-1], wanted[:, 1:], ids[wanted])))
         parts = np.split(figures, np.cumsum([window.rows for window in batch[:-1]]), axis=1)
         for window, part in zip(batch, parts, strict=True):

@@ -13,7 +13,13 @@ from crossent.text.acceleration import accelerated
 from crossent.text.loading import Loaded
 from crossent.text.result import Model
 from crossent.torch import Head
-from crossent.torch.probing import OutputLayer, UnsupportedModelError, output_layer, trial
+from crossent.torch.probing import (
+    OutputLayer,
+    UnsupportedModelError,
+    output_layer,
+    trial,
+    without_autocast,
+)
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "n_ctx")
 
@@ -52,7 +58,7 @@ class LanguageModel:
 def tried(loaded: Loaded) -> LanguageModel:
     """Check that the model is causal, and whether a `Head` gives its logits."""
     module, layer = loaded.module, None
-    with trial(module), as_reported(module):
+    with trial(module), without_autocast(module.device):
         try:
             first, second = _logits(module, torch.tensor([[1, 2, 3, 4], [1, 2, 5, 6]])).float()
         except (AttributeError, TypeError, ValueError) as error:
@@ -73,11 +79,6 @@ def tried(loaded: Loaded) -> LanguageModel:
 def evenly(rows: Tensor, most: int) -> tuple[Tensor, ...]:
     """The fewest parts of at most so many rows, all of about one size."""
     return rows.tensor_split(-(-len(rows) // most))
-
-
-def as_reported(module: Any) -> torch.autocast:
-    """Keeps a caller's autocast from changing the type that the result names."""
-    return torch.autocast(module.device.type, enabled=False)
 
 
 def _logits(module: Any, inputs: Tensor) -> Tensor:

@@ -50,7 +50,7 @@ def _install(model: Any) -> _Hooks:
     if getattr(model.loss_function, "__name__", "") != "ForCausalLMLoss":
         raise refusal(model, "its loss is not the usual one of a causal language model")
     tokens = trial_tokens(model)
-    with trial(model), without_autocast(layer.linear):
+    with trial(model), without_autocast(layer.linear.weight.device):
         expected = model(input_ids=tokens, labels=tokens, return_dict=True).loss
         hooks = _Hooks(model, layer)
         try:

@@ -43,7 +43,7 @@ def output_layer(model: Any) -> OutputLayer:
     steps = torch.linspace(-60, 60, linear.out_features, dtype=torch.float64)
     probe = torch.stack([torch.full_like(steps, 2.0**-40), torch.full_like(steps, 2.0**60), steps])
     probe = probe[None].to(linear.weight.device)
-    with trial(model), without_autocast(linear):
+    with trial(model), without_autocast(linear.weight.device):
         _, answer = _forward(model, linear, probe)
         hidden, logits = _forward(model, linear, None)
         if answer.shape != probe.shape:
@@ -70,9 +70,9 @@ def trial(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def without_autocast(linear: nn.Linear) -> torch.autocast:
-    """The comparisons allow only for the rounding of the weights' own type."""
-    return torch.autocast(linear.weight.device.type, enabled=False)
+def without_autocast(device: torch.device) -> torch.autocast:
+    """Keep a model in the type of its weights, whatever the caller's autocast."""
+    return torch.autocast(device.type, enabled=False)
 
 
 def trial_tokens(model: Any) -> Tensor:
