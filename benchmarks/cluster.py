@@ -32,7 +32,7 @@ from distributed import Client, LocalCluster
 from timing import duration, print_header, print_row, race
 
 import crossent
-from crossent.cluster import Cluster
+from crossent.cluster.tasks import Cluster
 
 ROWS, GROUP = 20_000_000, 1_000_000
 NAMES = ["ant", "bee", "cat", "dog"]
@@ -189,7 +189,7 @@ def parts(folder):
         pa.parquet.ParquetFile(predictions(folder, 2)).read_row_group(0)[:1000], path
     )
     print_header("parts", "time", "caller's and scheduler's CPU for each", "their peak memory")
-    with workers() as client, mock.patch("crossent.tables.spread.PART_BYTES", 1):
+    with workers() as client, mock.patch("crossent.tables.distributed.PART_BYTES", 1):
         for count in (1000, 10_000):
             before = time.process_time()
             _, seconds = timed(lambda count=count: crossent.score([path] * count, client=client))

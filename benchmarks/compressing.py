@@ -26,7 +26,7 @@ import numpy as np
 from timing import duration, print_header, print_row
 
 from crossent.coding.compression.encoding import DEFAULT_CONTEXT
-from crossent.default_model import DEFAULT_MODEL
+from crossent.lm.defaults import DEFAULT_MODEL
 
 OLD_CPU = {
     "OMP_NUM_THREADS": "1",

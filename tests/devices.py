@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from crossent.distributions import is_readable
-from crossent.kernels.tensors import launch
+from crossent.kernels.backends.autograd import launch
 from crossent.torch import losses
 
 CHOSEN = os.environ.get("CROSSENT_DEVICE", "cpu")

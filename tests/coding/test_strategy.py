@@ -288,7 +288,7 @@ def test_the_name_column_is_found_and_not_asked_about(tmp_path, text, names):
     ("options", "message"),
     [
         ({"weight": "negative"}, "row 2 of the data: 'negative' is -1"),
-        ({"believed": "gap"}, "row 2 of the data: 'gap' is empty"),
+        ({"believed": "gap"}, "row 2 of the data: 'gap' is missing"),
         ({"weight": "zero"}, "every weight in 'zero'"),
         ({"weight": "name"}, "'a' in 'name' is not a number"),
         ({"ignore": "colour"}, "no column 'colour'"),

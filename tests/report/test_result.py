@@ -18,12 +18,12 @@ from crossent.report import (
     Line,
     Lines,
     Note,
-    Percent,
     Result,
     Stack,
     Table,
     page,
 )
+from crossent.units import Percent
 
 MARKUP = r"<img src=x onerror=alert(1)>[/b]$\nope{$"
 

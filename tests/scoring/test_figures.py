@@ -14,13 +14,13 @@ from scoring.cases import refusal, report, simulate
 from sklearn import metrics
 
 from crossent import score
-from crossent.report import NATS
+from crossent.scoring.columns.options import Options
 from crossent.scoring.concluding import conclude
 from crossent.scoring.job import plan
-from crossent.scoring.layouts.options import Options
-from crossent.scoring.streaming import reduce_batch
+from crossent.scoring.run import reduce_batch
 from crossent.scoring.summary import Floors
 from crossent.tables import open_table
+from crossent.units import NATS
 
 CASE, RIVAL = simulate(), simulate(seed=1)
 RIVAL.y = CASE.y

@@ -4,7 +4,7 @@ from scipy import stats
 from scoring.cases import refusal, report, simulate
 
 from crossent import score
-from crossent.scoring.intervals import Moments, from_clusters, from_rows, student_quantile
+from crossent.stats.intervals import Moments, from_clusters, from_rows, student_quantile
 
 
 def forecasts(random, shape):

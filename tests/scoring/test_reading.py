@@ -119,4 +119,4 @@ def test_a_late_tie_is_a_half(tmp_path):
 @pytest.mark.parametrize("weight", [-1, np.nan, np.inf])
 def test_bad_weights_are_refused(weight):
     data = {"label": [1, 0], "prob": [0.2, 0.3], "w": [1, weight]}
-    assert "row 2 of the data has the weight" in refusal(data, weight="w")
+    assert "row 2 of the data: 'w' is" in refusal(data, weight="w")

@@ -150,10 +150,10 @@ def test_a_tokenizer_without_offsets_works():
     [
         ({"protocol": "sliding"}, "--protocol must be rolling or hf"),
         ({"context": 33}, "reads at most 32 tokens"),
-        ({"context": 1, "protocol": "hf"}, "--context must be a whole number of at least 2"),
+        ({"context": 1, "protocol": "hf"}, "context= must be a whole number of at least 2"),
         ({"context": 8, "stride": 9}, "would skip text"),
-        ({"batch_size": 0}, "--batch-size must be"),
-        ({"stride": 1.5}, "--stride must be"),
+        ({"batch_size": 0}, "batch_size= must be"),
+        ({"stride": 1.5}, "stride= must be"),
         ({"dtype": "int8"}, "--dtype must be float32"),
         ({"device": "abacus"}, "cannot use the device abacus"),
         ({"base": 10}, "base must be"),

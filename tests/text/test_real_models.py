@@ -8,9 +8,9 @@ import pytest
 import transformers
 
 from crossent import text
+from crossent.lm.tokenizer import Vocabulary
 from crossent.text.documents import Corpus
 from crossent.text.tokenising import tokenise
-from crossent.text.vocabulary import Vocabulary
 from crossent.text.windows import Protocol, windows
 
 DATA = os.environ.get("CROSSENT_DATA")

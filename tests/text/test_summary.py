@@ -6,7 +6,7 @@ from operator import add
 import numpy as np
 import pytest
 
-from crossent.scoring.intervals import from_clusters
+from crossent.stats.intervals import from_clusters
 from crossent.text.records import TOKEN
 from crossent.text.summary import MOST_CUTS, read_tally, summarise
 

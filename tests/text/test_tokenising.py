@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny_models import WORDS, ids_of, prose, tokenizer
 
+from crossent.lm.tokenizer import Vocabulary
 from crossent.text import tokenising
 from crossent.text.documents import Chunk
-from crossent.text.vocabulary import Vocabulary
 
 RUNS = st.tuples(st.sampled_from([*WORDS, " ", "\n", "a", "</s>", " the"]), st.integers(1, 70))
 

@@ -31,7 +31,7 @@ def fitted_to_triton(request, monkeypatch):
     if is_among(READ_BACK + ON_THE_CPU):
         pytest.skip("a test of the CPU alone")
     if CHOSEN == "interpreter" and is_among(MANY_ROWS):
-        monkeypatch.setattr("crossent.kernels.cuda.launch._BLOCK", 2**18)
+        monkeypatch.setattr("crossent.kernels.backends.cuda.launch._BLOCK", 2**18)
 
 
 @pytest.fixture(params=["kernel"] if ON_TRITON else ["reference", "kernel"])

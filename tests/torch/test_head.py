@@ -9,7 +9,7 @@ from training import assert_same, kl, labels, random, with_gradients
 
 import crossent
 from crossent import CrossentError, Logits
-from crossent.kernels import reference
+from crossent.kernels.backends import reference
 from crossent.torch import Head, cross_entropy, distillation_loss, token_stats
 
 CLASSES = 75

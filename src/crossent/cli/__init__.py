@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from crossent.cli.options import as_option
 from crossent.errors import CrossentError
 from crossent.report import visible
 
@@ -68,5 +69,6 @@ def main(args: Sequence[str] | None = None) -> None:
     try:
         _app()(args, prog_name="crossent")
     except (CrossentError, OSError) as error:
-        print(*map(visible, str(error).split("\n")), sep="\n", file=sys.stderr)
+        said = error.message.spelled(as_option) if isinstance(error, CrossentError) else str(error)
+        print(*map(visible, said.split("\n")), sep="\n", file=sys.stderr)
         sys.exit(2)

@@ -8,9 +8,9 @@ from typer import Argument, Option
 
 from crossent.cli.models import Device, Model, Tokenizer, quieten_transformers
 from crossent.cli.options import AlwaysBits, Html, Json, Output, valued
-from crossent.default_model import DEFAULT_MODEL
 from crossent.errors import CrossentError
-from crossent.report.files import check_absent
+from crossent.files import check_absent
+from crossent.lm.defaults import DEFAULT_MODEL
 
 Force = Annotated[bool, Option("-f", "--force", help="Replace the output if it exists.")]
 

@@ -16,10 +16,10 @@ from typer import Option
 
 from crossent.distributions import Counts, Distribution, Logits
 from crossent.errors import CrossentError, DistributionError, LabelError, TableError
+from crossent.literals import parse_fraction
 from crossent.report import listed
 
 if TYPE_CHECKING:
-    from crossent.tables import Column as Cells
     from crossent.tables import Table
 
 AsCounts = Annotated[bool, Option("--counts", help="The numbers are counts, or other weights.")]
@@ -106,15 +106,16 @@ def parse(text: str) -> Values:
 
 
 def _number(text: str) -> float:
-    spelled = text.replace(",", ".").replace("−", "-").replace("%", "/100")
-    above, slash, below = spelled.partition("/")
-    try:
-        return float(above) / (float(below) if slash else 1)
-    except (ValueError, ZeroDivisionError):
+    if (number := parse_fraction(text)) is None:
         raise DistributionError(
             f"{text.strip()!r} is neither a number nor a file. "
             "Write a distribution as 0.5,0.5 or blue=1/2,red=25%,green=25%"
-        ) from None
+        )
+    return number
+
+
+def _is_number(text: str) -> bool:
+    return parse_fraction(text) is not None
 
 
 def _named(names: Sequence[str], values: Sequence[float], source: str) -> dict[str, float]:
@@ -175,7 +176,9 @@ def _from_table(table: "Table") -> Values:
             f"in one of its columns, add --column: it has {listed(table.columns, 20)}"
         )
     column = numeric[-1]
-    values = [value for batch in table.batches([column]) for value in _numbers(batch[column])]
+    values = [
+        value for batch in table.batches([column]) for value in batch[column].fractions().tolist()
+    ]
     names = next((name for name in cells if name != column), None)
     if names is None:
         return values
@@ -191,18 +194,3 @@ def _without_total(values: dict[str, float]) -> dict[str, float]:
     *rest, (name, last) = values.items()
     is_total = name.casefold() in ("total", "sum") and isclose(last, sum(v for _, v in rest))
     return dict(rest) if is_total else values
-
-
-def _numbers(cells: "Cells") -> list[float]:
-    texts = cells.texts()
-    if any("/" in text for text in texts) and all(map(_is_number, texts)):
-        return list(map(_number, texts))
-    return list(cells.numbers().tolist())
-
-
-def _is_number(text: str) -> bool:
-    try:
-        _number(text)
-    except DistributionError:
-        return False
-    return True

@@ -6,7 +6,7 @@ from typer import Argument
 
 from crossent.cli.distributions import AsCounts, AsLogits, Column, Reader, advice_as_options
 from crossent.cli.options import Bits, Encoding, Html, Json, Out, Output
-from crossent.report import BITS, NATS
+from crossent.units import BITS, NATS
 
 
 def explain(
@@ -22,7 +22,7 @@ def explain(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Show the entropy of P, or the cross-entropy of P and Q, term by term."""
-    from crossent import explanation
+    from crossent.measures import explanation
 
     output = Output(json, html, out, inputs=[p, q])
     truth, model = Reader(counts, logits, column, encoding).pair(p, q)

@@ -1,6 +1,7 @@
 """The options that commands share, and the printing that they ask for."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from crossent.errors import CrossentError, import_extra
-from crossent.report import Result, check_output, strict_json, write_text
+from crossent.errors import CrossentError, Parameter, import_extra
+from crossent.files import check_output, write_text
+from crossent.report import Result, strict_json
 
 Json = Annotated[bool, Option("--json", help="Print strict JSON instead of the report.")]
 Html = Annotated[
@@ -25,6 +27,26 @@ Out = Annotated[
 Encoding = Annotated[
     str, Option("--encoding", metavar="NAME", help="The encoding of the text files read.")
 ]
+
+# The keywords whose options have other names, and those that take a list in one word.
+_OPTION_NAMES = {"client": "--scheduler", "class_column": "--class", "out": "-o"}
+_COMMA_SEPARATED = {"classes"}
+
+
+def as_option(parameter: Parameter) -> str:
+    """A parameter that an error names, as it is typed on the command line.
+
+    >>> as_option(Parameter("batch_size")), as_option(Parameter("prob", ["p cat", "p_dog"]))
+    ('--batch-size', "--prob 'p cat' --prob p_dog")
+    """
+    name, value = parameter.name, parameter.value
+    option = _OPTION_NAMES.get(name, "--" + name.replace("_", "-"))
+    if value is None or value is True:
+        return option
+    values = list(map(str, value if isinstance(value, list | tuple) else [value]))
+    if name in _COMMA_SEPARATED:
+        values = [",".join(values)]
+    return " ".join(f"{option} {shlex.quote(each)}" for each in values)
 
 
 def valued(name: str, metavar: str, text: str) -> Any:

@@ -7,7 +7,8 @@ from typer import Argument, Option
 
 from crossent.cli.options import AlwaysBits, Dot, Encoding, Html, Json, Out, Output
 from crossent.errors import CrossentError
-from crossent.report import counted, visible
+from crossent.report import visible
+from crossent.units import counted
 
 if TYPE_CHECKING:
     from crossent.coding import Step

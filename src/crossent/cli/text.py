@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from crossent.cli.models import Device, Model, Tokenizer, quieten_transformers
 from crossent.cli.options import Bits, Encoding, Html, Json, Out, Output, valued
-from crossent.default_model import DEFAULT_MODEL
+from crossent.lm.defaults import DEFAULT_MODEL
 
 
 def text(

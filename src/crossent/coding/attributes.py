@@ -10,10 +10,11 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import NDArray
 
+from crossent.literals import NO_AND_YES
 from crossent.tables import Column
 from crossent.tables.columns import plain_numbers
 
-YES, NO = {"yes", "y", "true", "t", "1"}, {"no", "n", "false", "f", "0"}
+NO, YES = map(set, zip(*NO_AND_YES, strict=True))
 MARKS = {"x", "×", "*", "+", "•", "✓", "✔", "✔️", "✅"}
 BLANKS = {"", "-", "–", "✗", "✘", "❌"}
 

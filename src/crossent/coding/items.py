@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -130,26 +129,9 @@ def _name_column(attributes: Sequence[Attribute]) -> str | None:
     return candidates[0].name if candidates else None
 
 
-def _numbers(column: Column) -> Floats:
-    """A column's numbers, among which may be fractions such as 1/3."""
-    if column.try_numbers()[1] is not None:
-        with suppress(ValueError, ArithmeticError):
-            parts = [text.partition("/") for text in column.texts()]
-            return np.array(
-                [float(above) / float(below if slash else 1) for above, slash, below in parts]
-            )
-    return column.numbers()
-
-
 def _weights(column: Column) -> Floats:
     """The column's numbers, scaled by a power of two so that their sum cannot overflow."""
-    weights = _numbers(column)
-    if (bad := ~((weights >= 0) & (weights < np.inf))).any():
-        row = int(bad.argmax())
-        cell = column[row : row + 1].texts()[0] or "empty"
-        raise TableError(
-            f"{column.where(row)}: {column.name!r} is {cell}. A weight is finite, and at least 0."
-        )
+    weights = column.weights(fractions=True)
     if not weights.any():
         raise TableError(f"every weight in {column.name!r} of {column.source} is 0")
     return np.asarray(np.ldexp(weights, -np.frexp(weights.max())[1]))

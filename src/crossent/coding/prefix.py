@@ -17,9 +17,9 @@ from crossent.coding.tree import Split, Step
 from crossent.distributions import Distribution
 from crossent.distributions.arrays import to_numpy
 from crossent.errors import CrossentError, LabelError, ShapeError
-from crossent.explanation import surprises
 from crossent.kernels import compile_from
 from crossent.measures import decompose
+from crossent.measures.explanation import surprises
 from crossent.report import Block, Result, listed
 
 Floats = NDArray[np.float64]

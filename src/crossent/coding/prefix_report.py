@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from crossent.coding.tree import tree_nodes
 from crossent.report import (
-    BITS,
     MOST_ROWS,
     Block,
     Figure,
@@ -18,9 +17,9 @@ from crossent.report import (
     Stack,
     Table,
     Tree,
-    counted,
     listed,
 )
+from crossent.units import BITS, counted
 
 if TYPE_CHECKING:
     from crossent.coding.prefix import Code

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from crossent.coding.tree import game_nodes, tree_nodes
 from crossent.report import (
-    BITS,
     MOST_ROWS,
     Block,
     Figure,
@@ -16,10 +15,9 @@ from crossent.report import (
     Stack,
     Table,
     Tree,
-    counted,
     listed,
-    number,
 )
+from crossent.units import BITS, counted, number
 
 if TYPE_CHECKING:
     from crossent.coding.strategy import Strategy

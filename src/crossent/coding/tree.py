@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crossent.measures import entropy
-from crossent.report import BITS, Node, Percent, counted, listed, visible
+from crossent.report import Node, listed, visible
+from crossent.units import BITS, Percent, counted
 
 
 class Split(NamedTuple):

@@ -58,11 +58,11 @@ def check_probabilities(rows: Rows, advice: str = "") -> None:
         raise DistributionError(f"{where} is {float(value)}, not between 0 and 1.{advice}")
 
 
-def check_weights(weights: Rows) -> None:
-    for place, value in _first(weights.values, 0, _outside, 0, np.finfo(float).max):
-        raise DistributionError(
-            f"{row_name(weights, place)} is {value:.6g}. A weight is finite, and at least 0."
-        )
+def check_weights(weights: Array, name_of: Callable[[tuple[int, ...]], str]) -> None:
+    """Raise for the first weight that is NaN, negative or infinite, named by its index."""
+    for place, value in _first(weights, 0, _outside, 0, np.finfo(float).max):
+        shown = "missing" if np.isnan(value) else f"{value:.6g}"
+        raise DistributionError(f"{name_of(place)} is {shown}. A weight is finite, and at least 0.")
 
 
 def _first(

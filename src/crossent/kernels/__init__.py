@@ -4,9 +4,9 @@
 `kernel.py` sends each call to a back end: `scalar`, `reference`, `cpu` or `tensors`.
 """
 
+from crossent.kernels.backends.protocol import Labels, Operations, Value
 from crossent.kernels.kernel import Kernel, per_outcome, per_row
 from crossent.kernels.numpy_arrays import compile_from, is_compiled
-from crossent.kernels.operations import Labels, Operations, Value
 
 __all__ = [
     "Kernel",

@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 
 from crossent.distributions import Deferred
 from crossent.distributions.arrays import is_tensor
-from crossent.kernels import numpy_arrays, reference, scalar
-from crossent.kernels.arguments import arrays_of
-from crossent.kernels.operations import Operations, Value, as_tuple
+from crossent.kernels import numpy_arrays
+from crossent.kernels.backends import reference, scalar
+from crossent.kernels.backends.arguments import arrays_of
+from crossent.kernels.backends.protocol import Operations, Value, as_tuple
 
 
 class Kernel:
@@ -70,7 +71,7 @@ def _back_end(arguments: tuple[Any, ...]) -> Any:
         if isinstance(array, Deferred):
             return array.back_end()
     if is_tensor(arrays[0]):
-        from crossent.kernels import tensors
+        from crossent.kernels.backends import autograd
 
-        return tensors
+        return autograd
     return numpy_arrays.back_end(arguments) if numpy_arrays.holds(arrays) else reference

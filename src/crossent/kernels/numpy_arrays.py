@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from crossent.kernels import reference
-from crossent.kernels.arguments import arrays_of, full_shape
+from crossent.kernels.backends import reference
+from crossent.kernels.backends.arguments import arrays_of, full_shape
 
 # Below this many elements NumPy takes under a millisecond, and loading Numba a quarter second.
 _COMPILE_FROM: ContextVar[float] = ContextVar("compile_from", default=12_000)
@@ -38,7 +38,7 @@ def holds(arrays: list[Any]) -> bool:
 
 def back_end(arguments: tuple[Any, ...]) -> Any:
     if is_compiled(prod(full_shape(arguments))):
-        from crossent.kernels import cpu
+        from crossent.kernels.backends import cpu
 
         if cpu.supports(arrays_of(arguments)):
             return cpu

@@ -7,7 +7,7 @@ from math import factorial, log, sqrt
 
 import numpy as np
 
-from crossent.kernels.operations import Value
+from crossent.kernels.backends.protocol import Value
 
 NEAR = 0.5
 """The largest |t| for `excess`."""

@@ -16,9 +16,11 @@ from crossent.distributions.faults import check_rows, has_nan
 from crossent.distributions.forms import as_list
 from crossent.distributions.matching import read_pair
 from crossent.distributions.reading import stored
-from crossent.kernels import Kernel, statistics
-from crossent.measures.results import by_row, in_base
-from crossent.report import Block, Lead, Result, Table, number
+from crossent.kernels import Kernel
+from crossent.kernels.formulas import statistics
+from crossent.measures.results import by_row
+from crossent.report import Block, Lead, Result, Table
+from crossent.units import in_base, number
 
 _UNITS = {e: "nats", 2: "bits"}
 _TABLE_ROWS = 100

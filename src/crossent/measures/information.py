@@ -11,8 +11,10 @@ from crossent.distributions import Distribution, Rows, namespace
 from crossent.distributions.faults import check_probabilities, has_nan
 from crossent.distributions.matching import read_pair
 from crossent.distributions.reading import outcomes_last, read, read_rows, stored
-from crossent.kernels import Kernel, statistics
-from crossent.measures.results import by_row, in_base, labelled, run_checked
+from crossent.kernels import Kernel
+from crossent.kernels.formulas import statistics
+from crossent.measures.results import by_row, labelled, run_checked
+from crossent.units import in_base
 
 
 def surprise(p: Distribution, *, axis: int = -1, base: float = e) -> Any:

@@ -12,8 +12,9 @@ from crossent.distributions.faults import check_rows, has_nan
 from crossent.distributions.forms import absent, as_list
 from crossent.distributions.reading import read, stored
 from crossent.errors import DistributionError, ShapeError
-from crossent.kernels import statistics
-from crossent.measures.results import in_base, labelled
+from crossent.kernels.formulas import statistics
+from crossent.measures.results import labelled
+from crossent.units import in_base
 
 
 def conditional_entropy(joint: Distribution, *, base: float = e) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from math import e, log, prod
 from numbers import Real
 from typing import Any, NamedTuple
@@ -18,13 +19,21 @@ from crossent.distributions import (
     Rows,
     is_readable,
 )
-from crossent.distributions.faults import check_probabilities, check_rows, check_weights, has_nan
+from crossent.distributions.faults import (
+    check_probabilities,
+    check_rows,
+    check_weights,
+    has_nan,
+    row_name,
+)
 from crossent.distributions.labels import check_range, match_labels, name_columns, read_labels
 from crossent.distributions.matching import match_pair, same_elements, together
 from crossent.distributions.reading import read, read_rows
 from crossent.errors import CrossentError, DistributionError, LabelError, ShapeError
-from crossent.kernels import Kernel, Labels, statistics
-from crossent.measures.results import in_base, labelled
+from crossent.kernels import Kernel, Labels
+from crossent.kernels.formulas import statistics
+from crossent.measures.results import labelled
+from crossent.units import in_base
 
 
 def nll(
@@ -117,7 +126,7 @@ class _Losses(NamedTuple):
         values = weights.values
         count = statistics.weight.total((1.0,), values)
         if is_readable(count) and not 1e-20 < count < 1e20:
-            check_weights(weights)
+            check_weights(values, partial(row_name, weights))
             if count == 0:
                 raise DistributionError("every sample_weight is 0, so there is nothing to average")
             # Sums and products of such weights would overflow, or lose their digits.

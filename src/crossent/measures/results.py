@@ -2,28 +2,12 @@
 
 from __future__ import annotations
 
-from math import e, inf, log
-from numbers import Real
 from typing import Any
-
-import numpy as np
 
 from crossent.distributions import Array, Rows
 from crossent.distributions.faults import check_rows, has_nan
 from crossent.distributions.reading import relabel
-from crossent.errors import CrossentError
 from crossent.kernels import Kernel
-
-
-def in_base(nats: Array, base: float) -> Array:
-    """Convert a result that nobody else holds, in place where that saves an array."""
-    if base == e:
-        return nats
-    if not isinstance(base, Real) or not 1 < base < inf:
-        raise CrossentError(f"base must be a number above 1, such as 2 for bits, not {base!r}")
-    if isinstance(nats, np.ndarray):
-        return np.divide(nats, log(base), out=nats)
-    return nats / log(base)
 
 
 def run_checked(kernel: Kernel, *inputs: Rows) -> Array:

@@ -24,14 +24,11 @@ from crossent.report.blocks import (
     Table,
     Tree,
 )
-from crossent.report.files import check_output, strict_json, whole_file, write_text
-from crossent.report.result import Result
-from crossent.report.wording import BITS, NATS, Percent, Unit, counted, listed, number, visible
+from crossent.report.result import Result, strict_json
+from crossent.report.wording import listed, visible
 
 __all__ = [
-    "BITS",
     "MOST_ROWS",
-    "NATS",
     "Bars",
     "Block",
     "Figure",
@@ -46,18 +43,11 @@ __all__ = [
     "Marked",
     "Node",
     "Note",
-    "Percent",
     "Result",
     "Stack",
     "Table",
     "Tree",
-    "Unit",
-    "check_output",
-    "counted",
     "listed",
-    "number",
     "strict_json",
     "visible",
-    "whole_file",
-    "write_text",
 ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import NamedTuple
 
-from crossent.report.wording import counted
+from crossent.units import counted
 
 MOST_ROWS = 1000
 """As many rows as a table needs to hand over: nobody reads more on a page."""

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from crossent.errors import import_extra
 from crossent.report.blocks import Block, Line, Marked, proportions
-from crossent.report.wording import cell, number, visible
+from crossent.report.wording import cell, visible
+from crossent.units import number
 
 if TYPE_CHECKING:
     from jinja2 import Environment

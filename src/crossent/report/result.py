@@ -1,13 +1,15 @@
 """The base of every result that people read."""
 
 import html
+import json
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from crossent.errors import MissingExtraError
+from crossent.files import PathLike, write_text
 from crossent.report.blocks import Block
-from crossent.report.files import PathLike, write_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -65,4 +67,27 @@ def as_data(value: Any) -> Any:
         return [as_data(item) for item in value]
     if hasattr(value, "__dataclass_fields__"):
         return {name: as_data(getattr(value, name)) for name in value.__dataclass_fields__}
+    return value
+
+
+def strict_json(data: object) -> str:
+    """JSON that any parser reads: infinity is a string, and NaN is null.
+
+    >>> print(strict_json([math.inf]))
+    [
+      "Infinity"
+    ]
+    """
+    return json.dumps(_plain(data), indent=2, allow_nan=False, default=str)
+
+
+def _plain(value: object) -> object:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return {math.inf: "Infinity", -math.inf: "-Infinity"}.get(value)
     return value

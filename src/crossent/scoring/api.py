@@ -6,21 +6,21 @@ from glob import glob
 from math import e
 from typing import Any
 
-from crossent.cluster import connected
+from crossent.cluster.tasks import connected
 from crossent.errors import CrossentError
-from crossent.report import BITS, NATS
-from crossent.report.files import PathLike
+from crossent.files import PathLike
+from crossent.scoring.columns.indexes import check_same_order
+from crossent.scoring.columns.options import Options
 from crossent.scoring.concluding import conclude
+from crossent.scoring.distributed import run_spread
 from crossent.scoring.job import plan
-from crossent.scoring.layouts.indexes import check_same_order
-from crossent.scoring.layouts.options import Options
 from crossent.scoring.result import Score
-from crossent.scoring.spreading import run_spread
-from crossent.scoring.streaming import run
+from crossent.scoring.run import run
 from crossent.tables import Source, open_table
+from crossent.tables.distributed import spread
 from crossent.tables.partitions import default_client, is_dask_frame
-from crossent.tables.spread import spread
 from crossent.tables.writing import row_file
+from crossent.units import BITS, NATS
 
 Names = str | int | Iterable[Any] | None
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from crossent.report import Histogram, Line, Lines, Unit
+from crossent.report import Histogram, Line, Lines
 from crossent.scoring.calibration.sampling import Sample
-from crossent.scoring.judging import pick
-from crossent.scoring.reading import Floats
+from crossent.scoring.metrics import pick
+from crossent.stats.intervals import Floats
+from crossent.units import Unit
 
 _RELIABILITY_BINS = 10
 _SPREAD_BINS = 30

@@ -10,17 +10,17 @@ from crossent.distributions import Counts
 from crossent.errors import DistributionError, TableError
 from crossent.kernels import compile_from
 from crossent.measures import cross_entropy, entropy
-from crossent.report import Unit
 from crossent.scoring.calibration.recalibration import with_doubt
 from crossent.scoring.calibration.sampling import Sample
 from crossent.scoring.calibration.split import calibrate
 from crossent.scoring.charts import reliability, spread
-from crossent.scoring.intervals import Estimate, from_clusters, from_rows
 from crossent.scoring.job import Job
-from crossent.scoring.judging import probabilities_of
-from crossent.scoring.reading import Floats, Forecast
-from crossent.scoring.result import Columns, Comparison, Interval, Score, Slice, WorstRow
+from crossent.scoring.metrics import probabilities_of
+from crossent.scoring.reading import Forecast
+from crossent.scoring.result import Columns, Comparison, Score, Slice, WorstRow
 from crossent.scoring.summary import Summary
+from crossent.stats.intervals import Estimate, Floats, Interval, from_clusters, from_rows
+from crossent.units import Unit
 
 # 1 − p is far better when it saves this share of the loss.
 _FAR_BETTER = 0.1

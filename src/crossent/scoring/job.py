@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from crossent.errors import TableError
-from crossent.scoring.layouts import roles
-from crossent.scoring.layouts.finding import find_layout
-from crossent.scoring.layouts.long_form import LongForm, find_long_form
-from crossent.scoring.layouts.options import Options
-from crossent.scoring.layouts.survey import Survey
-from crossent.scoring.layouts.widening import widen
+from crossent.scoring.columns import roles
+from crossent.scoring.columns.finding import find_layout
+from crossent.scoring.columns.long_form import LongForm, find_long_form
+from crossent.scoring.columns.options import Options
+from crossent.scoring.columns.survey import Survey
+from crossent.scoring.columns.widening import widen
 from crossent.scoring.reading import Reader
 from crossent.tables import Batch, Table, beside, in_step, matched
-from crossent.tables.spread import Spread
+from crossent.tables.distributed import Spread
 
 
 @dataclass(frozen=True)

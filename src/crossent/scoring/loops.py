@@ -9,9 +9,9 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from crossent.kernels.cpu import jit
+from crossent.internals.numba import jit
 from crossent.scoring.calibration.sampling import rank_of, size_of
-from crossent.scoring.reading import Floats
+from crossent.stats.intervals import Floats
 from crossent.tables.columns import scramble
 
 for _function in scramble, rank_of, size_of:

@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 
 from crossent.distributions import sum_tolerance
 from crossent.errors import DistributionError, LabelError, TableError
+from crossent.literals import is_missing
 from crossent.report import listed
-from crossent.scoring.layouts.classes import MISSING, UNKNOWN, chance
-from crossent.scoring.layouts.layout import Layout, Part
-from crossent.scoring.layouts.rounding import Rounding
-from crossent.tables import Batch, Column, Table, is_missing, listing
+from crossent.scoring.columns.classes import MISSING, UNKNOWN, chance
+from crossent.scoring.columns.layout import Layout, Part
+from crossent.scoring.columns.rounding import Rounding
+from crossent.stats.intervals import Floats
+from crossent.tables import Batch, Column, Table, listing
 
-Floats = NDArray[np.float64]
 Truth = NDArray[Any]
 """The position of each row's class or, for soft labels, a row of chances for each."""
 
@@ -197,18 +198,6 @@ def chances(column: Column) -> tuple[Floats, NDArray[np.bool_]]:
 def _is_continuous(column: Column) -> bool:
     """Whether so many cells differ that reading them as numbers beats looking each one up."""
     return not column.is_whole and len(column[:1000].labels().texts) > 120
-
-
-def weights_in(column: Column) -> Floats:
-    """A column of sample weights."""
-    weights = column.numbers()
-    if not (sound := (weights >= 0) & (weights < np.inf)).all():
-        index = sound.argmin()
-        raise DistributionError(
-            f"{column.where(index)} has the weight {weights[index]:g} in {column.name!r}. "
-            "A weight must be a finite number, 0 or more"
-        )
-    return weights
 
 
 def _out_of_range_advice(row: Floats) -> str:

@@ -8,8 +8,7 @@ from crossent.report import Block, Result
 from crossent.report.result import as_data
 from crossent.scoring.calibration.recalibration import Recalibration
 from crossent.scoring.calibration.split import Calibration
-
-Interval = tuple[float, float]
+from crossent.stats.intervals import Interval
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +119,7 @@ class Score(Result):
         return self.calibration.recalibration
 
     def blocks(self) -> Iterable[Block]:
-        from crossent.scoring.verdict import verdict
+        from crossent.scoring.report import verdict
 
         return verdict(self, self._charts)
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from crossent.report import Unit
 from crossent.scoring.job import Job
 from crossent.scoring.reading import Outcomes
 from crossent.scoring.scored import Scored
 from crossent.tables import Batch
 from crossent.tables.buffers import from_numpy, from_texts
+from crossent.units import Unit
 
 
 def row_records(

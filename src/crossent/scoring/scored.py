@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from crossent.errors import TableError
 from crossent.scoring.job import Job
-from crossent.scoring.judging import Judgement, as_chances, judge, pick, probabilities_of
-from crossent.scoring.reading import Floats, Forecast, Outcomes, Reader, Truth, weights_in
+from crossent.scoring.metrics import Judgement, as_chances, judge, pick, probabilities_of
+from crossent.scoring.reading import Forecast, Outcomes, Reader, Truth
+from crossent.stats.intervals import Floats
 from crossent.tables import Batch
 from crossent.tables.buffers import from_numpy, from_texts
 
@@ -73,7 +74,7 @@ def score_batch(job: Job, batch: Batch, rival_batch: Batch) -> tuple[Scored | No
     forecast, clip = job.model.forecast(batch), job.clip
     counts = len(forecast.rescaled), len(outcomes.rescaled)
     rescaled = len(np.union1d(forecast.rescaled, outcomes.rescaled)) if all(counts) else max(counts)
-    weights = weights_in(batch[job.extras["weight"]]) if "weight" in job.extras else None
+    weights = batch[job.extras["weight"]].weights() if "weight" in job.extras else None
     rival = (
         judge(theirs.truth, job.rival.forecast(rival_batch), clip).surprise if job.rival else None
     )

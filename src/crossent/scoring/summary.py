@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 from crossent.errors import TableError
 from crossent.kernels import is_compiled
 from crossent.scoring.calibration.sampling import draw
-from crossent.scoring.intervals import Moments
-from crossent.scoring.judging import entropy_and_kl
-from crossent.scoring.mergeable import Tally, Top, highest
-from crossent.scoring.reading import Floats
+from crossent.scoring.metrics import entropy_and_kl
 from crossent.scoring.scored import Scored
+from crossent.stats.intervals import Floats, Moments
+from crossent.stats.mergeable import Tally, Top, highest
 from crossent.tables import Column
 from crossent.tables.buffers import from_numpy
 

@@ -10,7 +10,7 @@
 array([0.5 , 0.25, 0.25])
 """
 
-from crossent.tables.columns import Column, Labels, is_missing
+from crossent.tables.columns import Column, Labels
 from crossent.tables.joins import beside, in_step
 from crossent.tables.sorting import gathered, matched
 from crossent.tables.sources import Source, open_table
@@ -26,7 +26,6 @@ __all__ = [
     "fold",
     "gathered",
     "in_step",
-    "is_missing",
     "listing",
     "matched",
     "open_table",

@@ -11,18 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from crossent.distributions.faults import check_weights
 from crossent.errors import TableError
+from crossent.literals import MISSING, NUMBER, NUMBER_SPELLINGS, parse_fraction
 from crossent.tables.buffers import from_numpy, from_texts, text_bytes, to_numpy
 
-_MISSING = r"(?i)^(|na|n/a|#n/a|<na>|nan|null|\\n|\?|-)$"
-_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _SMALL = 100
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+$"
-
-
-def is_missing(text: str) -> bool:
-    """Whether a cell is empty, or one of the usual ways to write that: NA, NaN, null…"""
-    return re.match(_MISSING, text) is not None
 
 
 @dataclass(frozen=True)
@@ -140,16 +135,31 @@ class Column:
         if (plain := plain_numbers(self.cells)) is not None:
             return plain, None
         text = self.text()
-        spelled = pc.replace_substring(pc.replace_substring(text, ",", "."), "−", "-")
-        spelled = pc.replace_substring(pc.replace_substring(spelled, " %", "%"), "%", "e-2")
+        spelled = text
+        for typed, usual in NUMBER_SPELLINGS:
+            spelled = pc.replace_substring(spelled, typed, usual)
         readable = ~_ambiguous_commas(text)
         values = plain_numbers(spelled)
         if values is None:
             spelled = pc.replace_substring(pc.utf8_normalize(spelled, "NFKC"), " e-2", "e-2")
-            readable &= _matches(spelled, _NUMBER)
+            readable &= _matches(spelled, NUMBER)
             values = np.full(len(text), np.nan)
             values[readable] = plain_numbers(spelled.filter(from_numpy(readable)))
-        return values, None if readable.all() else ~readable & ~_matches(text, _MISSING)
+        return values, None if readable.all() else ~readable & ~_matches(text, MISSING)
+
+    def weights(self, *, fractions: bool = False) -> NDArray[np.float64]:
+        """The cells as finite numbers of at least 0. With `fractions`, 1/3 is a number."""
+        weights = self.fractions() if fractions else self.numbers()
+        check_weights(weights, lambda place: f"{self.where(place[0])}: {self.name!r}")
+        return weights
+
+    def fractions(self) -> NDArray[np.float64]:
+        """As `numbers`, for a column that may also hold quotients such as 1/3."""
+        if self.try_numbers()[1] is not None and any("/" in text for text in self.texts()):
+            values = [parse_fraction(text) for text in self.texts()]
+            if None not in values:
+                return np.array(values)
+        return self.numbers()
 
     def holds_lists(self) -> bool:
         """Whether the cells are lists, or text such as `[0.1, 0.9]`."""
@@ -254,7 +264,7 @@ def _split_lists(text: pa.Array) -> pa.Array:
     bare = pc.replace_substring_regex(text, r"^(array|tensor)\(|np\.\w+\(|\)", "")
     inner = pc.utf8_trim(bare, "[]( \n")
     lists = pc.ascii_split_whitespace(pc.replace_substring(inner, ",", " "))
-    filled = ~_matches(inner, _MISSING)
+    filled = ~_matches(inner, MISSING)
     return lists.take(from_numpy(np.arange(len(text)), valid=filled))
 
 

@@ -15,10 +15,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from crossent.errors import TableError
-from crossent.report import counted
 from crossent.tables.buffers import from_numpy, from_texts, text_bytes, to_numpy
 from crossent.tables.header import filled, find_header, refuse_totals
 from crossent.tables.table import Table, batch_rows, from_arrow
+from crossent.units import counted
 
 # The comma comes last: where it fits as well as another separator, it marks decimals.
 SEPARATORS = "\t;|,"

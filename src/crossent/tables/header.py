@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from math import isfinite
 from statistics import median_high
 
 from crossent.errors import TableError
+from crossent.literals import parse_number
 
 Row = Sequence[str]
 
-_NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*%?\s*")
 _TOTALS = re.compile(r"(?i)((grand )?totals?|sum|averages?|avg|mean|overall):?")
 _SYMBOL = (
     r"[kcmµμ]?(m|g|s|l|Hz|W|Wh|V|J|Pa|mol|cal|bar)|[kMGT]B|nm|hPa|mmHg|°[CFK]?|deg ?[CF]?|K|%"
@@ -68,13 +69,19 @@ def filled(row: Row) -> int:
     return sum(1 for cell in row if cell.strip())
 
 
+def _is_number(cell: str) -> bool:
+    """Above a column, Inf is a name."""
+    number = parse_number(cell)
+    return number is not None and isfinite(number)
+
+
 def _numbers(row: Row) -> int:
-    return sum(1 for cell in row if _NUMBER.fullmatch(cell))
+    return sum(1 for cell in row if _is_number(cell))
 
 
 def _is_data(row: Row) -> bool:
     """Whether a row holds numbers that could not be the names of classes."""
-    numbers = [cell for cell in row if _NUMBER.fullmatch(cell)]
+    numbers = [cell for cell in row if _is_number(cell)]
     if not all(_WHOLE.fullmatch(cell) for cell in numbers):
         return True
     return 0 < len(numbers) == filled(row) and len(set(numbers)) < max(len(numbers), 2)

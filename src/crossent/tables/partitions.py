@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from crossent.cluster import Cluster
+from crossent.cluster.tasks import Cluster
 from crossent.errors import TableError
 from crossent.tables.frames import read_frame
 from crossent.tables.table import HEAD_ROWS, Batch, Table, listing

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from crossent.errors import TableError
+from crossent.files import scratch_file
 from crossent.tables.buffers import from_numpy, text_bytes, to_numpy
 from crossent.tables.columns import Column
 from crossent.tables.database import connect
 from crossent.tables.joins import in_step
-from crossent.tables.scratch import scratch_file
 from crossent.tables.table import Batch, Table, batch_rows, listing
 
 if TYPE_CHECKING:

@@ -6,10 +6,9 @@ import lzma
 import os
 import re
 import shutil
-import sys
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -17,11 +16,11 @@ from typing import IO, Any, TypeAlias
 import pyarrow as pa
 
 from crossent.errors import CrossentError, TableError
+from crossent.files import scratch_copy, scratch_file
 from crossent.tables.delimited import read_delimited
 from crossent.tables.formats import PARQUET, read_json, read_parquet, read_workbook
 from crossent.tables.frames import read_frame, read_npy, read_npz
 from crossent.tables.partitions import is_dask_frame, read_partitions
-from crossent.tables.scratch import scratch_file
 from crossent.tables.table import Batch, Table, stack
 
 Source: TypeAlias = Any
@@ -93,7 +92,7 @@ def open_file(
             yield from table.read(columns) if rows is None else _among(table.read(columns), rows)
 
     def copy(stream: IO[bytes]) -> Path:
-        """Keep a stream that can be read only once, or only from Python, as a plain file."""
+        """Keep a stream that only Python can read as a plain file."""
         path = scratch_file(owner=read)
         with path.open("wb") as file:
             shutil.copyfileobj(stream, file)
@@ -103,8 +102,7 @@ def open_file(
         if name != "-" and os.path.isfile(place):
             path = Path(place)
         else:
-            with nullcontext(sys.stdin.buffer) if name == "-" else open(place, "rb") as pipe:
-                path = copy(pipe)
+            path = scratch_copy("-" if name == "-" else place, owner=read)
         table = _read_file(shown, path, encoding, copy, rows)
     return replace(table, read=read, files=() if name == "-" else (Path(name),))
 

@@ -12,7 +12,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from crossent.errors import TableError
-from crossent.tables.columns import Column, is_missing, plain_numbers, scramble
+from crossent.literals import is_missing
+from crossent.tables.columns import Column, plain_numbers, scramble
 
 HEAD_ROWS = 2000
 

@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from crossent.errors import CrossentError
-from crossent.report import whole_file
-from crossent.report.files import PathLike
+from crossent.files import PathLike, whole_file
 
 
 @contextmanager

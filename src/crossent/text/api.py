@@ -3,20 +3,20 @@
 from math import e
 from typing import Any
 
-from crossent.cluster import connected
+from crossent.cluster.tasks import connected
 from crossent.errors import CrossentError
-from crossent.report import BITS, NATS
-from crossent.report.files import PathLike
+from crossent.files import PathLike
 from crossent.report.progress import progress_bar
 from crossent.text.concluding import conclude
+from crossent.text.distributed import as_typed, run_spread, set_up
 from crossent.text.documents import Corpus
 from crossent.text.heat_map import Excerpt
 from crossent.text.planning import Choice, Options, plan
 from crossent.text.result import TextScore
-from crossent.text.spreading import as_typed, run_spread, set_up
-from crossent.text.streaming import run
+from crossent.text.run import run
 from crossent.text.token_files import token_files
 from crossent.text.yardstick import Yardstick
+from crossent.units import BITS, NATS
 
 
 def score(

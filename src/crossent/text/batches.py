@@ -14,12 +14,12 @@ from torch import Tensor
 from crossent.distributions import Rows
 from crossent.errors import CrossentError
 from crossent.kernels import Labels
+from crossent.lm.model import LanguageModel, evenly
+from crossent.lm.tokenizer import Vocabulary
 from crossent.text.documents import Chunk
-from crossent.text.models import LanguageModel, evenly
 from crossent.text.records import Tokens, spelled
 from crossent.text.statistics import predictions
 from crossent.text.tokenising import tokenise
-from crossent.text.vocabulary import Vocabulary
 from crossent.text.windows import Protocol, Window, windows, with_end
 from crossent.torch.batch import logit_rows
 from crossent.torch.probing import without_autocast

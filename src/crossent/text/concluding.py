@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 
 from crossent.errors import CrossentError
-from crossent.report import Unit
-from crossent.scoring.intervals import from_clusters
-from crossent.scoring.result import Interval
+from crossent.lm.tokenizer import Vocabulary
+from crossent.stats.intervals import Interval, from_clusters
 from crossent.text.batches import Scorer
 from crossent.text.heat_map import Excerpt
 from crossent.text.records import Tokens, spelled
 from crossent.text.result import Comparison, Document, Passage, Place, Positions, TextScore
 from crossent.text.summary import Floats, Summary, Sums, percentiles, read_tally
-from crossent.text.vocabulary import Vocabulary
 from crossent.text.yardstick import Yardstick
+from crossent.units import Unit
 
 PERCENTILES = (1, 10, 50, 90, 99, 99.9, 100)
 _LARGEST_EXPONENT = log(sys.float_info.max)

@@ -3,18 +3,16 @@
 import codecs
 import json
 import os
-import shutil
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from crossent.errors import CrossentError
+from crossent.files import scratch_copy
 from crossent.tables import Table, listing, open_table
-from crossent.tables.scratch import scratch_file
 from crossent.tables.shared import SharedFile
 from crossent.tables.sources import open_file
 
@@ -165,10 +163,7 @@ class Corpus:
     def _rereadable(self, path: Path) -> Path:
         """The file itself, or a temporary copy of a pipe."""
         if path not in self._copies and (str(path) == "-" or not path.is_file()):
-            self._copies[path] = scratch_file(owner=self)
-            source = nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb")
-            with source as pipe, self._copies[path].open("wb") as copy:
-                shutil.copyfileobj(pipe, copy)
+            self._copies[path] = scratch_copy(str(path), owner=self)
         return self._copies.get(path, path)
 
 

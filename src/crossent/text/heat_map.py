@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from crossent.report import HeatMap, Layer, Marked, Unit, counted
+from crossent.lm.tokenizer import Vocabulary
+from crossent.report import HeatMap, Layer, Marked
 from crossent.text.records import Tokens, document_starts, spelled
-from crossent.text.vocabulary import Vocabulary
+from crossent.units import Unit, counted
 
 MOST_TOKENS = 1_000_000
 _KEPT = np.dtype(

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from crossent.errors import CrossentError, check_count
+from crossent.lm.loading import Loaded, load_model, tokenizer_of
+from crossent.lm.model import LanguageModel, tried
+from crossent.lm.tokenizer import Vocabulary
 from crossent.report import listed
 from crossent.text.batches import Scorer
-from crossent.text.loading import Loaded, load_model, tokenizer_of
-from crossent.text.models import LanguageModel, tried
-from crossent.text.vocabulary import Vocabulary
 from crossent.text.windows import PROTOCOLS, Protocol
 
 DEFAULT_CONTEXT = 2048
@@ -38,9 +38,9 @@ class Options:
         if self.protocol not in PROTOCOLS:
             known = listed(PROTOCOLS, last="or")
             raise CrossentError(f"--protocol must be {known}, not {self.protocol!r}")
-        check_count("--context", self.context, least=1 + (self.protocol == "hf"))
-        check_count("--stride", self.stride)
-        check_count("--batch-size", self.batch_size)
+        check_count("context", self.context, least=1 + (self.protocol == "hf"))
+        check_count("stride", self.stride)
+        check_count("batch_size", self.batch_size)
 
 
 def load_and_try(choice: Choice, device: Any) -> tuple[Loaded, LanguageModel]:

@@ -4,26 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from crossent.lm.model import Model
 from crossent.report import Block, Result
 from crossent.report.result import as_data
-from crossent.scoring.result import Interval
+from crossent.stats.intervals import Interval
 
 if TYPE_CHECKING:
     from crossent.text.heat_map import Excerpt
-
-
-@dataclass(frozen=True)
-class Model:
-    """A model as it was run. Only one loaded by name has a `revision`.
-
-    `head` says whether it was scored through a `Head`, and not from its own logits.
-    """
-
-    name: str
-    revision: str | None
-    dtype: str
-    device: str
-    head: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +126,7 @@ class TextScore(Result):
     _excerpt: "Excerpt" = field(compare=False)
 
     def blocks(self) -> Iterable[Block]:
-        from crossent.text.verdict import verdict
+        from crossent.text.report import verdict
 
         return verdict(self, self._excerpt)
 

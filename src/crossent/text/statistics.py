@@ -4,9 +4,9 @@ from math import inf
 
 from crossent.distributions import Rows
 from crossent.kernels import Labels, Operations, Value, per_row
-from crossent.kernels.divergences import kl
-from crossent.kernels.softmax import Softmax
-from crossent.kernels.statistics import surprise_at
+from crossent.kernels.formulas.divergences import kl
+from crossent.kernels.formulas.softmax import Softmax
+from crossent.kernels.formulas.statistics import surprise_at
 
 
 @per_row(outputs=None)

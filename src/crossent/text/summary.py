@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from crossent.scoring.mergeable import Tally, highest
+from crossent.stats.mergeable import Tally, highest
 from crossent.tables.buffers import from_numpy, to_numpy
 from crossent.text.records import Tokens, document_starts
 

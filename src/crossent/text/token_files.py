@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from crossent.errors import CrossentError
-from crossent.report import Unit, check_output
-from crossent.report.files import PathLike
+from crossent.files import PathLike, check_output
 from crossent.tables.buffers import from_numpy, from_texts
 from crossent.tables.writing import row_file
 from crossent.text.batches import Scorer
 from crossent.text.records import Tokens
 from crossent.text.words import Word, Words
+from crossent.units import Unit
 
 Write = Callable[[Tokens], None]
 

@@ -10,9 +10,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from crossent.lm.tokenizer import Encoding, Vocabulary
 from crossent.text.documents import Chunk
 from crossent.text.records import TOKEN, Tokens
-from crossent.text.vocabulary import Encoding, Vocabulary
 
 MARGIN = 256
 """How many tokens from an edge are taken to be out of its reach."""

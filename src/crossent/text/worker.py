@@ -10,19 +10,18 @@ from typing import Any, NamedTuple
 
 import torch
 
-from crossent.cluster import stop_if_unwanted, this_worker
-from crossent.scoring.heap import gap_in_heap
+from crossent.cluster.heap import gap_in_heap
+from crossent.cluster.tasks import stop_if_unwanted, this_worker
+from crossent.lm.loading import Loaded
+from crossent.lm.model import LanguageModel, Model
 from crossent.tables.database import one_thread
 from crossent.tables.shared import SharedFile
 from crossent.text.batches import Scorer
 from crossent.text.documents import Corpus
 from crossent.text.heat_map import Excerpt, Piece
-from crossent.text.loading import Loaded
-from crossent.text.models import LanguageModel
 from crossent.text.planning import Choice, Options, load_and_try, plan
-from crossent.text.result import Model
+from crossent.text.run import run
 from crossent.text.shares import Share
-from crossent.text.streaming import run
 from crossent.text.summary import Summary
 
 _ACTIVATION_BYTES = 1 << 28

@@ -3,14 +3,15 @@
 import lzma
 from collections.abc import Iterable, Iterator
 
+from crossent.lm.defaults import XZ_PRESET
 from crossent.text.documents import Chunk
 
 
 class Yardstick:
-    """Compresses the text that passes by, as `xz -6e` would: up to 8 MiB, that equals `xz -9e`."""
+    """Compresses the text that passes by with xz."""
 
     def __init__(self) -> None:
-        self._xz = lzma.LZMACompressor(preset=6 | lzma.PRESET_EXTREME)
+        self._xz = lzma.LZMACompressor(preset=XZ_PRESET)
         self._bytes = self._compressed = self.documents = self.carriage_returns = 0
 
     def watch(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:

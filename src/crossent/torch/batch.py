@@ -14,11 +14,11 @@ from crossent.distributions import Deferred, Rows, is_readable
 from crossent.distributions.reading import deferred_rows
 from crossent.errors import CrossentError, LabelError, ShapeError
 from crossent.kernels import Labels
-from crossent.kernels.arguments import arrays_of
-from crossent.kernels.operations import as_tuple
-from crossent.kernels.tensors.calls import is_transformed
-from crossent.kernels.tensors.operators import weighted
-from crossent.kernels.training import DIVERGENCES, Soft, Teacher, token_statistics
+from crossent.kernels.backends.arguments import arrays_of
+from crossent.kernels.backends.autograd.calls import is_transformed
+from crossent.kernels.backends.autograd.operators import weighted
+from crossent.kernels.backends.protocol import as_tuple
+from crossent.kernels.formulas.training import DIVERGENCES, Soft, Teacher, token_statistics
 from crossent.torch import tiled
 from crossent.torch.head import check_positive
 from crossent.torch.ranks import check_group, mean_over, sum_over

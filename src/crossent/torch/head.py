@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from crossent.errors import CrossentError, ShapeError
-from crossent.kernels.cuda import products as gpu_products
-from crossent.kernels.tensors import launch
+from crossent.kernels.backends.autograd import launch
+from crossent.kernels.backends.cuda import products as gpu_products
 from crossent.torch import products, tiled
 from crossent.torch.sharding import check_whole
 from crossent.torch.tiles import Source, Tile

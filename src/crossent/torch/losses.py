@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from crossent.distributions import Deferred, Rows
 from crossent.errors import CrossentError, ShapeError
-from crossent.kernels.tensors.calls import is_transformed
-from crossent.kernels.training import Soft
+from crossent.kernels.backends.autograd.calls import is_transformed
+from crossent.kernels.formulas.training import Soft
 from crossent.torch.batch import Batch, logit_rows
 from crossent.torch.head import Head, autocast_dtype
 from crossent.torch.ranks import KeptGroup, check_group, mean_over

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from crossent.distributions import Rows, dtype_name, is_readable, sum_tolerance
 from crossent.errors import CrossentError, DistributionError, LabelError, ShapeError
-from crossent.kernels.training import Teacher
+from crossent.kernels.formulas.training import Teacher
 from crossent.torch import tiled
 from crossent.torch.batch import Batch, logit_rows
 from crossent.torch.head import check_positive, default_tile_bytes

@@ -15,12 +15,12 @@ import torch
 from torch import Tensor
 
 from crossent.distributions import Deferred
-from crossent.kernels import Kernel, reference
-from crossent.kernels.arguments import Role, converted, full_shape
-from crossent.kernels.operations import as_tuple, from_tuple
-from crossent.kernels.tensors import launch
-from crossent.kernels.tensors.calls import pack, unpack
-from crossent.kernels.tensors.operators import (
+from crossent.kernels import Kernel
+from crossent.kernels.backends import reference
+from crossent.kernels.backends.arguments import Role, converted, full_shape
+from crossent.kernels.backends.autograd import launch
+from crossent.kernels.backends.autograd.calls import pack, unpack
+from crossent.kernels.backends.autograd.operators import (
     blank_outputs,
     distinct,
     in_places,
@@ -28,6 +28,7 @@ from crossent.kernels.tensors.operators import (
     uses_kernels,
     weighted,
 )
+from crossent.kernels.backends.protocol import as_tuple, from_tuple
 from crossent.torch import tiles
 
 

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from crossent.distributions import Deferred
 from crossent.kernels import Kernel
-from crossent.kernels.arguments import Role, converted, full_shape, leaves
-from crossent.kernels.tensors import launch
+from crossent.kernels.backends.arguments import Role, converted, full_shape, leaves
+from crossent.kernels.backends.autograd import launch
 
 # At this slope, float16 keeps all its digits for probabilities down to 1e-6, and has room for a
 # gradient that is a thousand times its slope.

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from crossent.distributions import Deferred
 from crossent.errors import CrossentError
-from crossent.kernels.arguments import converted
+from crossent.kernels.backends.arguments import converted
 from crossent.torch.batch import Batch, logit_rows
 from crossent.torch.head import Head
 from crossent.torch.teachers import TopK, read_teacher

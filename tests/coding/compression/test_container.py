@@ -14,7 +14,7 @@ from crossent import CompressionError, coding
 from crossent.coding.compression import api
 from crossent.coding.compression.container import Header, Segment
 from crossent.coding.compression.loading import load
-from crossent.default_model import DEFAULT_MODEL, DEFAULT_REVISION
+from crossent.lm.defaults import DEFAULT_MODEL, DEFAULT_REVISION
 
 DATA = TEXT[:1200] + b"\xff" + bytes(600)
 

@@ -235,10 +235,10 @@ def test_a_model_in_half_precision_writes_what_its_saved_weights_open(dtype, tmp
     ("call", "message"),
     [
         (lambda: compress("text"), "takes bytes, not str"),
-        (lambda: compress(context=0), "--context must be a whole number"),
+        (lambda: compress(context=0), "context= must be a whole number"),
         (lambda: compress(context=129), "reads at most 128 tokens"),
         (lambda: compress(context=9000), "the limit is 8,192"),
-        (lambda: decompress(b"", batch_size=0.5), "--batch-size must be a whole number"),
+        (lambda: decompress(b"", batch_size=0.5), "batch_size= must be a whole number"),
         (lambda: coding.compress(TEXT, trained()), "Pass tokenizer="),
     ],
 )

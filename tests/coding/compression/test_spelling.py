@@ -8,7 +8,7 @@ from tiny_models import WORDS, ids_of, prose, tokenizer
 from tokenizers import normalizers
 
 from crossent.coding.compression.spelling import Spelling
-from crossent.text.vocabulary import Vocabulary
+from crossent.lm.tokenizer import Vocabulary
 
 PARTS = [each.encode() for each in [*WORDS, " ", "<s>", "</s>", "<unk>", "▁", "Ġ", "ﬁ", "\ufffd"]]
 DATA = st.lists(st.sampled_from(PARTS) | st.binary(max_size=3)).map(b"".join)

@@ -7,7 +7,7 @@ from compressing import TEXT, compress, parsed
 from tiny_models import ids_of, tokenizer, trained
 
 from crossent.coding.compression import loading, stability
-from crossent.default_model import DEFAULT_MODEL
+from crossent.lm.defaults import DEFAULT_MODEL
 
 
 @pytest.mark.parametrize(

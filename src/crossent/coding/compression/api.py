@@ -13,9 +13,9 @@ from crossent.coding.compression.container import MOST_CONTEXT, File, Identity, 
 from crossent.coding.compression.decoding import decode
 from crossent.coding.compression.encoding import encode
 from crossent.coding.compression.result import Compression
-from crossent.default_model import DEFAULT_MODEL
 from crossent.errors import CompressionError, CrossentError, check_count, import_extra
-from crossent.report.files import PathLike
+from crossent.files import PathLike, input_name
+from crossent.lm.defaults import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from crossent.coding.compression.forecaster import Forecaster
@@ -84,7 +84,7 @@ def compress_file(
     """
     if file != "-" and os.path.isfile(file):
         check_size(os.path.getsize(file))  # Before it is copied.
-    work = _encoder(files.shown(file), model, tokenizer, context, device, progress)
+    work = _encoder(input_name(file), model, tokenizer, context, device, progress)
     return files.convert(file, out or files.compressed_name(file), force, work)
 
 
@@ -100,14 +100,14 @@ def decompress_file(
     progress: bool = True,
 ) -> Compression:
     """Restore FILE.xent to `out`, by default FILE, which appears only if its checksum agrees."""
-    work = _decoder(files.shown(file), model, tokenizer, batch_size, device, progress)
+    work = _decoder(input_name(file), model, tokenizer, batch_size, device, progress)
     return files.convert(file, out or files.original_name(file), force, work)
 
 
 def _encoder(
     name: str, model: Any, tokenizer: Any, context: int | None, device: Any, progress: bool
 ) -> Work:
-    check_count("--context", context)
+    check_count("context", context)
     if context and context > MOST_CONTEXT:
         raise CrossentError(f"--context is {context:,}, and the limit is {MOST_CONTEXT:,} tokens")
 
@@ -122,7 +122,7 @@ def _encoder(
 def _decoder(
     name: str, model: Any, tokenizer: Any, batch_size: int | None, device: Any, progress: bool
 ) -> Work:
-    check_count("--batch-size", batch_size)
+    check_count("batch_size", batch_size)
 
     def load(held: ExitStack, named: Identity) -> "Forecaster":
         if model is None and named.name != DEFAULT_MODEL:

@@ -5,13 +5,12 @@ import os
 import shutil
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import TypeVar
 
 from crossent.coding.compression.container import File
 from crossent.coding.compression.storing import scratch
 from crossent.errors import CrossentError
-from crossent.report.files import PathLike, check_absent, check_output, whole_file
+from crossent.files import PathLike, check_absent, check_output, copy_input, whole_file
 
 SUFFIX = ".xent"
 
@@ -33,28 +32,14 @@ def is_standard_output(out: PathLike) -> bool:
     return out == "-" or os.fspath(out) in ("/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
 
 
-def shown(file: PathLike) -> str:
-    return "standard input" if file == "-" else os.fspath(file)
-
-
 def convert(
     file: PathLike, out: PathLike, force: bool, work: Callable[[File, File], Report]
 ) -> Report:
     """Work on copies, since the input may be a pipe or may change, and the work may fail."""
     if not is_standard_output(out):
         _check(out, file, force)
-    try:
-        given = nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb")  # noqa: SIM115
-    except OSError as error:
-        raise CrossentError(f"cannot read {file}: {error.strerror}.") from error
     with scratch() as source, scratch() as result:
-        with given as stream:
-            try:
-                shutil.copyfileobj(stream, source)
-            except OSError as error:
-                raise CrossentError(
-                    f"cannot copy {shown(file)} to the temporary folder: {error.strerror}."
-                ) from error
+        copy_input(file, source)
         report = work(source, result)
         result.seek(0)
         try:

@@ -16,8 +16,8 @@ from crossent.coding.compression.precision import true_float32
 from crossent.coding.compression.spelling import Spelling
 from crossent.coding.compression.stepping import Stepper
 from crossent.errors import CompressionError, first_line
-from crossent.text.acceleration import Linear, accelerated
-from crossent.text.models import LanguageModel
+from crossent.lm.acceleration import Linear, accelerated
+from crossent.lm.model import LanguageModel
 from crossent.torch import products
 from crossent.torch.probing import trial
 

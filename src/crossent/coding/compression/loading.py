@@ -12,11 +12,11 @@ from crossent.coding.compression.container import FINGERPRINT_BYTES, Identity
 from crossent.coding.compression.forecaster import Forecaster
 from crossent.coding.compression.precision import true_float32, with_exact_buffers
 from crossent.coding.compression.spelling import Spelling
-from crossent.default_model import DEFAULT_MODEL, DEFAULT_REVISION
 from crossent.errors import CompressionError
-from crossent.text.loading import Loaded, load_model, tokenizer_of
-from crossent.text.models import tried, untried
-from crossent.text.vocabulary import Vocabulary
+from crossent.lm.defaults import DEFAULT_MODEL, DEFAULT_REVISION
+from crossent.lm.loading import Loaded, load_model, tokenizer_of
+from crossent.lm.model import tried, untried
+from crossent.lm.tokenizer import Vocabulary
 
 
 def load(model: Any, tokenizer: Any, device: Any, decoding: bool = False) -> Forecaster:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 from crossent.coding.compression.container import Header, Segment
-from crossent.report import Bars, Block, Figure, Figures, Lead, Note, Percent, Result, counted
+from crossent.report import Bars, Block, Figure, Figures, Lead, Note, Result
 from crossent.report.result import as_data
+from crossent.units import Percent, counted
 
 
 @dataclass(frozen=True)

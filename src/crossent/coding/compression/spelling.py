@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from crossent.text.vocabulary import Vocabulary
+from crossent.lm.tokenizer import Vocabulary
 
 # Byte-level tokenizers write these bytes as in Latin-1, and the others as U+0100 and onwards.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]

@@ -16,11 +16,11 @@ from crossent.coding.compression.container import (
     read,
     size_of,
 )
+from crossent.lm.defaults import XZ_PRESET
 from crossent.report.progress import progress_bar
 
 RAW, XZ = b"\0", b"\1"
-# As `xz -6e`, which up to 8 MiB equals `xz -9e`. Opening it takes 9 MiB.
-_PRESET, _MOST_MEMORY = 6 | lzma.PRESET_EXTREME, 2**27
+_MOST_MEMORY = 2**27
 
 
 class _Spool(SpooledTemporaryFile[bytes]):
@@ -60,7 +60,7 @@ class Stored:
 def stored(raw: File, progress: bool) -> Iterator[Stored]:
     with scratch() as xz:
         with (
-            lzma.open(xz, "wb", preset=_PRESET) as compressing,
+            lzma.open(xz, "wb", preset=XZ_PRESET) as compressing,
             progress_bar(size_of(raw), progress, "Trying xz") as advance,
         ):
             for chunk in chunks(raw, 0, size_of(raw)):

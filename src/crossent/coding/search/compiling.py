@@ -22,17 +22,17 @@ def is_compiled() -> bool:
 
 
 def _compile() -> Any:
-    from crossent.kernels.cpu import jit
+    from crossent.internals.numba import jit
 
     # The originals stay as they are: copies of them call each other in a namespace of their own.
     names = dict(vars(exact))
     for name, function in vars(exact).items():
         if isinstance(function, FunctionType) and function.__module__.startswith("crossent"):
-            names[name] = jit(FunctionType(function.__code__, names))
             # Counting references to the board's arrays would take a third of the time, and one
             # function compiles in less than half the time of nine.
             inline = "never" if name == "solve" else "always"
-            names[name].targetoptions.update(_nrt=False, inline=inline)
+            copy = FunctionType(function.__code__, names)
+            names[name] = jit(copy, inline=inline, reference_counts=False)
 
     first = np.zeros(1, np.int64)
     board = exact.Board.of(first, np.ones((1, 1), bool), first, np.ones((1, 2), np.int64))

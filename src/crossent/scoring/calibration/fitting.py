@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from crossent.scoring.reading import Floats
+from crossent.stats.intervals import Floats
 
 # Past this many classes, the biases are updated as if they did not affect each other.
 _MOST_COUPLED = 24

@@ -9,9 +9,9 @@ import numpy as np
 from crossent.distributions import Logits
 from crossent.errors import LabelError, ShapeError
 from crossent.measures import binary_cross_entropy, surprise
-from crossent.scoring.layouts.classes import classes_of
-from crossent.scoring.layouts.rounding import MOST_ROUNDING
-from crossent.scoring.reading import Floats
+from crossent.scoring.columns.classes import classes_of
+from crossent.scoring.columns.rounding import MOST_ROUNDING
+from crossent.stats.intervals import Floats
 
 # This much of every recalibrated forecast is spread evenly, so that none is ever 0 or 1.
 DOUBT = 1e-12

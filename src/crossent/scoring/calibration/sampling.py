@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crossent.kernels import is_compiled
-from crossent.scoring.judging import as_chances
-from crossent.scoring.mergeable import Top, highest
-from crossent.scoring.reading import Floats, Truth
+from crossent.scoring.metrics import as_chances
+from crossent.scoring.reading import Truth
+from crossent.stats.intervals import Floats
+from crossent.stats.mergeable import Top, highest
 from crossent.tables.columns import scramble
 
 MOST_ROWS = 50_000

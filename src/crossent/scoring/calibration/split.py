@@ -11,7 +11,8 @@ from crossent.measures import cross_entropy, surprise
 from crossent.scoring.calibration.fitting import Regression
 from crossent.scoring.calibration.recalibration import LEAST_LOGARITHM, Recalibration, with_doubt
 from crossent.scoring.calibration.sampling import Sample
-from crossent.scoring.reading import Floats, Forecast
+from crossent.scoring.reading import Forecast
+from crossent.stats.intervals import Floats
 from crossent.tables.columns import scramble
 
 FOLDS = 5

@@ -1,0 +1,1 @@
+"""How a formula is computed: on whole arrays, on Python floats, or compiled for a CPU or a GPU."""

@@ -1,5 +1,0 @@
-"""Kernels on PyTorch tensors, as operators that autograd and `torch.compile` understand."""
-
-from crossent.kernels.tensors.operators import run, total
-
-__all__ = ["run", "total"]

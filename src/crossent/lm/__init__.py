@@ -1,0 +1,1 @@
+"""Language models: loading, tokenizers, and the logits of a window of tokens."""

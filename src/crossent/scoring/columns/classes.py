@@ -1,0 +1,127 @@
+"""The classes of a model, and which of them a label or a column's name means."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+
+from crossent.literals import NO_AND_YES, is_missing, parse_number
+
+MISSING, UNKNOWN = -1, -2
+
+_PAIRS = [*NO_AND_YES, ("neg", "pos"), ("negative", "positive")]
+_ANSWERS = {word: bool(side) for pair in _PAIRS for side, word in enumerate(pair)}
+_OPPOSITES = {word: pair[1 - side] for pair in _PAIRS for side, word in enumerate(pair)}
+_OPPOSITES["+"] = "-"  # Beside any other label, a dash stands for no outcome.
+
+
+def plain(label: str) -> str:
+    """A label without the differences that people do not mean.
+
+    >>> plain(" Very_Fast "), plain("+1.00"), plain("1.000e+00")
+    ('very fast', '1', '1')
+    """
+    text = unicodedata.normalize("NFKC", label).strip().casefold()
+    if (value := parse_number(text)) is not None:
+        return str(int(value)) if value.is_integer() and abs(value) < 2**53 else text
+    return re.sub(r"[\s_]+|(?<=[^\W\d])[.-](?=\w)", " ", text)
+
+
+def answer(label: str) -> bool | None:
+    """True for a word such as 1, true or yes, False for their opposites, and otherwise None."""
+    return _ANSWERS.get(plain(label))
+
+
+def opposite(label: str) -> str:
+    """The name of the other outcome."""
+    return _OPPOSITES.get(plain(label), f"not {label}")
+
+
+def chance(label: str) -> float | None:
+    """The chance of yes that a label gives: a yes or a no, or a number from 0 to 1."""
+    said = answer(label)
+    value = parse_number(label) if said is None else float(said)
+    return value if value is not None and 0 <= value <= 1 else None
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The names of the classes, in the model's order. Where `numbered`, positions name them too.
+
+    >>> classes = Classes(("No", "Yes"))
+    >>> classes.index("yes"), classes.index("0"), classes.index("maybe") == UNKNOWN
+    (1, 0, True)
+    """
+
+    names: tuple[str, ...]
+    numbered: bool = False
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def yes(self) -> int | None:
+        """The position of yes, if the classes are a yes and a no."""
+        answers = [answer(name) for name in self.names[:3]]
+        return answers.index(True) if answers in ([False, True], [True, False]) else None
+
+    @cached_property
+    def _exact(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.names)}
+
+    @cached_property
+    def _loose(self) -> dict[str, int]:
+        """Classes by their plain names. `a` and `A`, if both are classes, must be told apart."""
+        keys = [plain(name) for name in self.names]
+        uses = Counter(keys)
+        loose = {key: index for index, key in enumerate(keys) if uses[key] == 1}
+        if self.yes is not None:
+            return {w: self.yes if yes else 1 - self.yes for w, yes in _ANSWERS.items()} | loose
+        if self.numbered and all(parse_number(key) is None for key in keys):
+            return {str(index): index for index in range(len(keys))} | loose
+        return loose
+
+    def index(self, label: str) -> int:
+        """The position of the class that a label names, or MISSING, or UNKNOWN."""
+        if label in self._exact:
+            return self._exact[label]
+        return self._loose.get(plain(label), MISSING if is_missing(label) else UNKNOWN)
+
+    def named_by(self, labels: Collection[str]) -> int:
+        """How many of the classes the labels name."""
+        return len({self.index(label) for label in labels} - {MISSING, UNKNOWN})
+
+
+def classes_of(columns: Sequence[str], labels: Collection[str] = ()) -> Classes:
+    """Name classes after their columns, less as much of a shared start and end as suits `labels`.
+
+    >>> classes_of(["prob_Class1", "prob_Class2"], ["class2"]).names
+    ('Class1', 'Class2')
+    >>> classes_of(["prob1_outcome", "probtie_outcome"]).names
+    ('1', 'tie')
+    """
+    start = _shared_start(columns)
+    end = _shared_start([column[::-1] for column in columns])
+    cuts = [(head, tail) for head in _cuts(start) for tail in _cuts(end)]
+    readings = [
+        Classes(tuple(column[head : len(column) - tail] for column in columns))
+        for head, tail in cuts
+        if all(len(column) > head + tail for column in columns)
+    ]
+    return max(readings, key=lambda classes: classes.named_by(labels))
+
+
+def _shared_start(names: Sequence[str]) -> str:
+    pairs = takewhile(lambda pair: pair[0] == pair[1], zip(min(names), max(names), strict=False))
+    return "".join(char for char, _ in pairs)
+
+
+def _cuts(shared: str) -> list[int]:
+    """How much of a shared affix may go, most first: never part of a word or of a number."""
+    kinds = ["a" if char.isalpha() else "0" if char.isdigit() else char for char in shared]
+    inner = [cut for cut in range(1, len(shared)) if kinds[cut - 1] != kinds[cut]]
+    whole = [len(shared)] if shared and kinds[-1] != "0" else []
+    return [*whole, *reversed(inner), 0]

@@ -1,0 +1,251 @@
+"""A score in words and tables, from its conclusion down."""
+
+from collections.abc import Iterator, Sequence
+from math import inf, log
+
+from crossent.report import MOST_ROWS, Block, Figure, Figures, Lead, Note, Stack, Table, listed
+from crossent.scoring.result import Comparison, Score, Slice
+from crossent.scoring.summary import MOST_CLUSTERS
+from crossent.stats.intervals import Interval
+from crossent.units import BITS, NATS, Percent, counted, number
+
+_FEW_ROWS = 30
+_SHOWN = 4
+
+_FAULTS = {
+    "overconfident": "The model is overconfident",
+    "underconfident": "The model is underconfident",
+    "biased": "The model expects some classes too often",
+    "backwards": "The probabilities point the wrong way",
+}
+
+
+def verdict(score: Score, charts: Sequence[Block]) -> Iterator[Block]:
+    """The whole report. In a terminal, the tables are cut to keep it to one screen."""
+    yield Lead(_lead(score))
+    yield from (Note(text, warning=True) for text in score.warnings)
+    yield Figures(_figures(score))
+    yield from map(Note, _findings(score))
+    yield from _splits(score)
+    yield from charts
+    yield _slices(score, "class", score.per_class)
+    if score.groups:
+        yield _slices(score, score.columns.by or "", score.groups)
+    if score.worst_rows:
+        yield _worst(score)
+    yield Note(" ".join(_method(score)))
+
+
+def _amount(score: Score, value: float) -> str:
+    return (BITS if score.unit == BITS.name else NATS).amount(value)
+
+
+def _in_other_unit(score: Score) -> str:
+    own, other = (BITS, NATS) if score.unit == BITS.name else (NATS, BITS)
+    return f"or {other.label(score.cross_entropy * log(own.base))}"
+
+
+def _span(interval: Interval) -> str:
+    return f"95% interval {number(interval[0])} to {number(interval[1])}"
+
+
+def _lead(score: Score) -> str:
+    if score.impossible_rows:
+        return (
+            "Cross-entropy is infinite: the model gave probability 0 to what happened in "
+            f"{number(score.impossible_rows)} of {counted(score.rows, 'row')}."
+        )
+    start = (
+        f"Cross-entropy is {_amount(score, score.cross_entropy)} over {counted(score.rows, 'row')}"
+    )
+    if score.skill is None:
+        return f"{start}, all of the same class."
+    if abs(score.skill) < 5e-4:
+        return f"{start}, the same as always predicting the base rates."
+    side = "better" if score.skill > 0 else "worse"
+    return f"{start}, {Percent(abs(score.skill))} {side} than always predicting the base rates."
+
+
+def _figures(score: Score) -> list[Figure]:
+    span = f"; {_span(score.interval)} {score.unit}" if score.interval else ""
+    skill = "n/a" if score.skill is None else "-∞" if score.skill == -inf else Percent(score.skill)
+    figures = [
+        Figure(
+            "Cross-entropy",
+            _amount(score, score.cross_entropy),
+            f"{_in_other_unit(score)}{span}" if not score.impossible_rows else "",
+        ),
+        Figure(
+            "Baseline", _amount(score, score.baseline), "always predicting the class frequencies"
+        ),
+        Figure("Skill", str(skill), "the share of the baseline that the model saves"),
+        Figure(
+            "Perplexity", number(score.perplexity), "as unsure as among this many equal choices"
+        ),
+        Figure("Accuracy", str(Percent(score.accuracy)), "how often the likeliest class happened"),
+        Figure("Brier score", number(score.brier), "the mean squared error of the probabilities"),
+    ]
+    if score.entropy is not None and score.kl is not None:
+        figures[1:1] = [
+            Figure("Entropy", _amount(score, score.entropy), "what even a perfect model pays"),
+            Figure("KL divergence", _amount(score, score.kl), "what this model's errors add"),
+        ]
+    return figures
+
+
+def _findings(score: Score) -> Iterator[str]:
+    if score.impossible_rows:
+        yield _impossible(score)
+    yield _calibration(score)
+    if score.against:
+        yield _comparison(score, score.against)
+
+
+def _impossible(score: Score) -> str:
+    rows: list[object] = [*score.first_impossible_rows[:8]]
+    if more := score.impossible_rows - len(rows):
+        rows.append(f"{more:,} more")
+    text = f"Probability 0 fell on row{'s' * (score.impossible_rows > 1)} {listed(rows, 9)}."
+    others = score.cross_entropy_of_possible_rows
+    return text if others is None else f"{text} Over the others it is {_amount(score, others)}."
+
+
+def _calibration(score: Score) -> str:
+    calibration = score.calibration
+    saving, after = (_amount(score, x) for x in (calibration.miscalibration, calibration.after))
+    if score.rows < _FEW_ROWS:
+        return "There are too few rows to judge calibration."
+    if calibration.verdict == "calibrated":
+        return (
+            f"The model looks well calibrated: recalibration would save {saving} and leave {after}."
+        )
+    fault = _FAULTS[calibration.verdict]
+    temperature = calibration.recalibration.temperature
+    # A probability of 0 is overconfident at any temperature.
+    if calibration.verdict == "underconfident" or (
+        calibration.verdict == "overconfident" and temperature > 1.07
+    ):
+        fault += f" (temperature {temperature:.3g})"
+    if score.impossible_rows:
+        return f"{fault}: recalibration, which never gives 0, would leave {after}."
+    share = Percent(calibration.miscalibration / score.cross_entropy)
+    return (
+        f"{fault}: miscalibration costs {saving}, {share} of the loss, "
+        f"and recalibration would leave {after}."
+    )
+
+
+def _comparison(score: Score, rival: Comparison) -> str:
+    name = f"{rival.name} ({_amount(score, rival.cross_entropy)})"
+    rows = f"It wins in {counted(rival.wins, 'row')} and loses in {number(rival.defeats)}."
+    if rival.difference is None:
+        return f"{name} also gave probability 0 to what happened; --clip lets you compare. {rows}"
+    if abs(rival.difference) == inf:
+        return (
+            f"It is infinitely {'better' if rival.difference < 0 else 'worse'} than {name}. {rows}"
+        )
+    if rival.interval is None or rival.interval[0] <= 0 <= rival.interval[1]:
+        judgement = "The rows cannot tell it apart from"
+    else:
+        judgement = "It is better than" if rival.difference < 0 else "It is worse than"
+    span = f", {_span(rival.interval)}" if rival.interval else ""
+    return f"{judgement} {name}: the difference is {_amount(score, rival.difference)}{span}. {rows}"
+
+
+def _splits(score: Score) -> Iterator[Stack]:
+    calibration = score.calibration
+    yield Stack(
+        "The split of the loss",
+        {
+            "left after recalibration": calibration.after,
+            "miscalibration": calibration.miscalibration,
+        },
+        score.unit,
+        caption="Measured on rows that the recalibration was not fitted to. "
+        "A better model could still reduce what is left.",
+        page_only=True,
+    )
+    if score.entropy is not None and score.kl is not None:
+        parts = {"entropy": score.entropy, "KL divergence": score.kl}
+        yield Stack("Cross-entropy = entropy + KL", parts, score.unit, page_only=True)
+
+
+def _percent(share: float | None) -> Percent | None:
+    return None if share is None else Percent(share)
+
+
+def _slices(score: Score, kind: str, slices: Sequence[Slice]) -> Table:
+    """Classes or groups, the costliest per row first."""
+    ranked = sorted(slices, key=lambda each: -(each.cross_entropy or 0))
+    columns = [kind, "rows", score.unit, "accuracy", "share of loss"]
+    rows: list[list[object]] = [
+        [
+            each.name or "(empty)",
+            round(each.rows),
+            each.cross_entropy,
+            _percent(each.accuracy),
+            _percent(each.share),
+            *(_contest(each.difference) if score.against else ()),
+        ]
+        for each in ranked[:MOST_ROWS]
+    ]
+    columns += ["difference", "winner"] if score.against else []
+    shown = len(rows) if len(rows) <= _SHOWN + 1 else _SHOWN
+    return Table(f"Loss by {kind}", columns, rows, shown, bars=score.unit, total=len(ranked))
+
+
+def _contest(difference: float | None) -> tuple[float | None, str]:
+    winner = "" if not difference else "this model" if difference < 0 else "the rival"
+    return difference, winner
+
+
+def _worst(score: Score) -> Table:
+    worst = score.worst_rows[:10]
+    ids = [score.columns.id] if score.columns.id else []
+    columns = ["row", *ids, "happened", "probability", "model's pick", score.unit, "share of loss"]
+    rows = [
+        [
+            str(w.row),
+            *[w.id][: len(ids)],
+            w.label,
+            w.probability,
+            w.pick,
+            w.surprise,
+            _percent(w.share),
+        ]
+        for w in worst
+    ]
+    shares = [row.share for row in worst if row.share is not None]
+    title = f"The worst {counted(len(rows), 'row')}" if len(rows) > 1 else "The worst row"
+    total = f": {Percent(min(round(sum(shares), 12), 1))} of the loss" if shares else ""
+    return Table(title + total, columns, rows, terminal_rows=3)
+
+
+def _method(score: Score) -> Iterator[str]:
+    """What was read, and what was assumed."""
+    used = score.columns
+    yield f"Truth: {listed(used.label)}."
+    yield f"Model: {_model(used.prob, used.outcome, used.logits)}."
+    if used.class_column:
+        yield f"Long form: a row for each {used.id} and {used.class_column}."
+    if used.against_prob:
+        yield f"Rival: {_model(used.against_prob, used.against_outcome, used.logits)}."
+    if used.weight:
+        yield f"Weights: {used.weight}."
+    if score.clip:
+        yield f"Probabilities were clipped at {score.clip:g}."
+    if score.unscored_rows:
+        yield f"Unscored, with no outcome yet: {counted(score.unscored_rows, 'row')}."
+    if score.rescaled_rows:
+        yield f"Rescaled to sum to 1 after rounding: {counted(score.rescaled_rows, 'row')}."
+    if score.clusters is None:
+        yield "Intervals take rows as independent; --cluster groups those that are not."
+    else:
+        count = "" if score.clusters > MOST_CLUSTERS * 0.6 else f"{score.clusters:,} "
+        yield f"Intervals take the {count}clusters in {used.cluster} as independent."
+
+
+def _model(columns: Sequence[str], outcome: str | None, logits: bool) -> str:
+    if outcome is not None:
+        return f"{columns[0]}, read as the {'log-odds' if logits else 'probability'} of {outcome}"
+    return listed(columns) + (", read as logits" if logits else "")

@@ -1,0 +1,1 @@
+"""Statistics that merge across batches: sums, rankings and samples, and their intervals."""

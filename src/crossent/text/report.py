@@ -1,0 +1,188 @@
+"""A score in words, from its conclusion down."""
+
+from collections.abc import Iterator
+from heapq import nlargest
+from math import isnan
+
+from crossent.lm.model import Model
+from crossent.report import MOST_ROWS, Block, Figure, Figures, Lead, Note, Table
+from crossent.stats.intervals import Interval
+from crossent.text.heat_map import Excerpt
+from crossent.text.result import Comparison, TextScore
+from crossent.units import BITS, NATS, Percent, Unit, counted, number
+
+_LONGEST_QUOTE = 120
+
+
+def verdict(score: TextScore, excerpt: Excerpt) -> Iterator[Block]:
+    unit, against = BITS if score.unit == "bits" else NATS, score.against
+    yield Lead(_conclusion(score, unit) + (" " + _contest(score, against) if against else ""))
+    yield Figures(list(_figures(score, unit)))
+    if against:
+        yield Figures(list(_rival_figures(against, unit)))
+    yield from _notes(score)
+    percentiles = (against and against.kl_percentiles) or {}
+    yield excerpt.block(unit, hottest_kl=percentiles.get("99", 0.0))
+    if against and against.worst_places:
+        yield from _divergences(against, percentiles, unit)
+    if len(score.documents) > 1:
+        yield _documents(score, unit)
+    yield _passages(score, unit)
+    yield _positions(score, unit)
+
+
+def _conclusion(score: TextScore, unit: Unit) -> str:
+    return (
+        f"{score.model.name} pays {unit.amount(score.cross_entropy)} per token on this text: a "
+        f"perplexity of {number(score.perplexity)}, or {BITS.amount(score.bits_per_byte)} per byte."
+    )
+
+
+def _contest(score: TextScore, against: Comparison) -> str:
+    name, gap, interval = against.model.name, against.difference, against.interval
+    if gap is None or isnan(gap):
+        return f"It cannot be ranked against {name}: both find the text impossible."
+    if against.reason and (score.unknown_tokens or against.unknown_tokens):
+        return f"It cannot be ranked against {name}: a tokenizer leaves out part of the text."
+    if gap == 0:
+        return f"{name} pays the same."
+    doubt = "" if interval and not interval[0] <= 0 <= interval[1] else ", which could be chance"
+    amount = f"{number(abs(gap))} {against.difference_unit}"
+    return f"That is {amount} {'better' if gap < 0 else 'worse'} than {name}{doubt}."
+
+
+def _figures(score: TextScore, unit: Unit) -> Iterator[Figure]:
+    size = f"{counted(score.bytes, 'byte')} in {counted(len(score.documents), 'document')}"
+    yield Figure("Cross-entropy", unit.amount(score.cross_entropy), _per_token(score.interval))
+    yield Figure("Perplexity", number(score.perplexity), "depends on the tokenizer")
+    xz = f"xz needs {number(score.xz_bits_per_byte)}"
+    yield Figure("Bits per byte", number(score.bits_per_byte), xz)
+    yield Figure("Top guess right", str(Percent(score.accuracy)), "of the tokens")
+    yield Figure("Tokens", number(score.tokens), size)
+    yield Figure("Total", unit.amount(score.total))
+
+
+def _rival_figures(against: Comparison, unit: Unit) -> Iterator[Figure]:
+    figures = (
+        f"perplexity {number(against.perplexity)}, {BITS.amount(against.bits_per_byte)} per byte"
+    )
+    yield Figure("The other model", unit.amount(against.cross_entropy), figures)
+    if against.difference is not None:
+        name, _, each = against.difference_unit.partition(" ")
+        detail = f"{each}, this minus the other{_range(against.interval)}"
+        yield Figure("Difference", f"{number(against.difference)} {name}", detail)
+    if against.kl is not None and against.same_top is not None:
+        yield Figure("KL(other ‖ model)", unit.amount(against.kl), _per_token(against.kl_interval))
+        yield Figure("Same top guess", str(Percent(against.same_top)), "of the tokens")
+
+
+def _per_token(interval: Interval | None) -> str:
+    return "per token" + _range(interval)
+
+
+def _range(interval: Interval | None) -> str:
+    return "; 95% interval {} to {}".format(*map(number, interval)) if interval else ""
+
+
+def _notes(score: TextScore) -> Iterator[Note]:
+    yield Note(f"Protocol {score.protocol}, context {score.context:,}, stride {score.stride:,}.")
+    yield Note(f"Model: {_described(score.model)}.")
+    if score.against:
+        yield Note(f"Other: {_described(score.against.model)}.")
+        if score.against.reason:
+            yield Note(score.against.reason)
+    if score.unscored_tokens:
+        tokens = counted(score.unscored_tokens, "token")
+        yield Note(f"Not scored: {tokens} of a prompt, or with nothing before them in a window.")
+    if score.empty_documents:
+        yield Note(f"Skipped: {counted(score.empty_documents, 'empty document')}.")
+    if score.carriage_returns:
+        yield Note(
+            f"Scored as they are: {counted(score.carriage_returns, 'carriage return')}. Windows "
+            "line ends can cost a model much, and a text with plain ones gets another figure."
+        )
+    if score.special_strings and score.special_tokens:
+        yield Note(f"Read as special tokens: {counted(score.special_strings, 'string')}.")
+    elif score.special_strings:
+        strings = counted(score.special_strings, "string that looks", "strings that look")
+        yield Note(
+            f"Scored as plain text: {strings} like a special token. For chat-formatted data, "
+            "--special-tokens reads them as tokens."
+        )
+    own = score.against.unknown_tokens if score.against and score.against.reason else 0
+    for whose, count in ("the", score.unknown_tokens), ("the other model's", own):
+        if count:
+            yield Note(
+                f"{whose} tokenizer cannot spell all of the text, and has {count:,} of its unknown "
+                "token in its place. Its figures are too low.",
+                warning=True,
+            )
+
+
+def _described(model: Model) -> str:
+    revision = f" at revision {model.revision[:12]}" if model.revision else ""
+    route = "" if model.head else ", scored from its own logits"
+    return f"{model.name}{revision}, {model.dtype} on {model.device}{route}"
+
+
+def _divergences(against: Comparison, percentiles: dict[str, float], unit: Unit) -> Iterator[Table]:
+    names = [{"50": "median", "100": "maximum"}.get(point, f"{point}%") for point in percentiles]
+    yield Table(f"Percentiles of KL ({unit.name})", names, [list(percentiles.values())])
+    yield Table(
+        "Where the models differ most",
+        ["document", "offset", f"KL ({unit.name})", "after", "came", "its guess", "the other's"],
+        [
+            [
+                p.document,
+                p.start,
+                p.kl,
+                *map(_quoted, (p.before, p.token, p.guess, p.against_guess)),
+            ]
+            for p in against.worst_places
+        ],
+        terminal_rows=5,
+    )
+
+
+def _documents(score: TextScore, unit: Unit) -> Table:
+    worst = nlargest(MOST_ROWS, score.documents, key=lambda each: each.bits_per_byte or 0)
+    columns = ["document", "tokens", f"{unit.name} per token", "perplexity", "bits per byte"]
+    rows: list[list[object]] = [
+        [
+            d.name or f"Document {d.document}",
+            d.tokens,
+            d.cross_entropy,
+            d.perplexity,
+            d.bits_per_byte,
+        ]
+        for d in worst
+    ]
+    if score.against:
+        columns.append("difference")
+        rows = [[*row, each.difference] for row, each in zip(rows, worst, strict=True)]
+    title = "Documents, the hardest first"
+    return Table(title, columns, rows, terminal_rows=5, total=len(score.documents))
+
+
+def _passages(score: TextScore, unit: Unit) -> Table:
+    return Table(
+        "The most surprising passages",
+        ["document", "offset", "tokens", unit.name, "text"],
+        [[p.document, p.start, p.tokens, p.surprise, _quoted(p.text)] for p in score.passages],
+        terminal_rows=5,
+    )
+
+
+def _positions(score: TextScore, unit: Unit) -> Table:
+    cost = f"{unit.name} per token"
+    rows = [
+        [f"{p.first:,}" + f" to {p.last:,}" * (p.last > p.first), p.tokens, p.cross_entropy]
+        for p in score.positions
+    ]
+    columns = ["tokens before", "tokens", cost]
+    return Table("Loss by position in the context", columns, rows, len(rows), bars=cost)
+
+
+def _quoted(text: str) -> str:
+    """Quotation marks show a token's leading space."""
+    return f"“{text[:_LONGEST_QUOTE]}{'…' * (len(text) > _LONGEST_QUOTE)}”"
