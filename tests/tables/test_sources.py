@@ -105,6 +105,7 @@ def test_binary_formats(tmp_path):
         pl.DataFrame,
         pl.LazyFrame,
         lambda c: pl.DataFrame(c).cast({"label": pl.Categorical, "p": pl.Decimal(5, 2)}),
+        lambda c: dict(zip(c, pa.table(pl.DataFrame(c)).columns, strict=True)),
         pa.table,
         pa.record_batch,
     ],

@@ -166,9 +166,10 @@ def _portable() -> tuple[Callable[[], str], Callable[..., Any]]:
         return " ".join(["crossent", *versions[:1], f"(source {source:08x})"])
 
     def attempt(call: bytes, kept: bool, *held: Any) -> Any:
-        pass
+        from importlib import import_module
 
-        return perform(call, kept, *held)
+        # Imported when it runs: a reference to the global would need crossent on the scheduler.
+        return import_module("crossent.cluster.tasks").perform(call, kept, *held)
 
     return installation, attempt
 

@@ -50,5 +50,13 @@ def text_bytes(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
     return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
 
 
+def nbytes(data: pa.Array | pa.ChunkedArray | pa.Table) -> int:
+    """The memory that Arrow data takes, for sizing batches."""
+    try:
+        return int(data.nbytes)
+    except pa.ArrowTypeError:  # Before version 26, PyArrow cannot measure Polars' string_view.
+        return int(data.get_total_buffer_size())
+
+
 def _bits(flags: NDArray[np.bool_] | None) -> pa.Buffer | None:
     return None if flags is None else pa.py_buffer(np.packbits(flags, bitorder="little"))

@@ -99,7 +99,7 @@ def read_json(name: str, path: Path, compression: str | None) -> Table:
         "hive_partitioning": False,
     }
     whole: dict[str, Any] = {
-        "sample_size": 2**62,
+        "sample_size": -1,
         "map_inference_threshold": -1,
         "field_appearance_threshold": 0.0,
     }

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from crossent.errors import TableError
-from crossent.tables.buffers import from_numpy
+from crossent.tables.buffers import from_numpy, nbytes
 from crossent.tables.table import Table, batch_rows, from_arrow
 
 
@@ -29,7 +29,7 @@ def read_frame(name: str, frame: Any) -> Table:
         return _read_columns(name, list(frame.items()))
     if hasattr(frame, "schema") and hasattr(frame, "__arrow_c_stream__"):
         table = pa.table(frame)
-        rows = batch_rows(table.nbytes // 8 // max(table.num_rows, 1))
+        rows = batch_rows(nbytes(table) // 8 // max(table.num_rows, 1))
         return read_arrow(name, table.schema, lambda: table.to_batches(rows))
     return _read_columns(name, [(getattr(frame, "name", None) or "values", frame)])
 
@@ -135,7 +135,7 @@ def _read_arrays(name: str, load: Callable[[], list[tuple[str, Any]]]) -> Table:
 def _width(array: Any) -> int:
     if isinstance(array, np.ndarray):
         return int(np.prod(array.shape[1:]))
-    return int(array[:16].nbytes) // 128 or 1
+    return nbytes(array) // 8 // max(len(array), 1) or 1
 
 
 def _as_cells(values: NDArray[Any] | pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -1,11 +1,10 @@
 """Read two tables side by side, row by row."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 
 import pyarrow.compute as pc
 
-from crossent.errors import TableError
+from crossent.errors import TableError, parameter
 from crossent.tables.buffers import to_numpy
 from crossent.tables.columns import Column
 from crossent.tables.table import Batch, Table
@@ -52,8 +51,9 @@ def _check_ids(left: Column, right: Column) -> None:
         raise TableError(
             f"{left.where(index)} has the id {left.text_at(index)!r} and {right.where(index)} has "
             f"{right.text_at(index)!r}, so they are not about the same rows. "
-            f"If only their order differs, add --id {shlex.quote(left.name)}. "
-            "If that column is no id, drop it from one of them"
+            "If only their order differs, add "
+            + parameter("id", left.name)
+            + ". If that column is no id, drop it from one of them"
         )
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from crossent.errors import TableError
 from crossent.files import scratch_file
-from crossent.tables.buffers import from_numpy, text_bytes, to_numpy
+from crossent.tables.buffers import from_numpy, nbytes, text_bytes, to_numpy
 from crossent.tables.columns import Column
 from crossent.tables.database import connect
 from crossent.tables.joins import in_step
@@ -109,7 +109,7 @@ def _load(
         records = pa.Table.from_arrays(arrays, names)
         relation = database.from_arrow(records)
         (relation.insert_into if index else relation.create)(name)
-    return batch_rows(records.nbytes // 8 // len(records))
+    return batch_rows(nbytes(records) // 8 // len(records))
 
 
 def _portable(column: Column) -> pa.Array:
