@@ -1,0 +1,82 @@
+"""What PyTorch offers no public way to ask or do: transforms, hooks, FSDP and oneDNN."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, MutableMapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._subclasses import FakeTensor
+
+
+def is_transformed() -> bool:
+    """Whether `torch.func` or forward-mode differentiation is at work. Custom operators miss it."""
+    if torch._C._are_functorch_transforms_active():
+        return True
+    return not torch.compiler.is_compiling() and torch.autograd.forward_ad._current_level >= 0
+
+
+def is_concrete(tensor: Tensor) -> bool:
+    """Whether a tensor has values: it is not fake, and not under `torch.func`."""
+    return not torch._C._are_functorch_transforms_active() and not isinstance(tensor, FakeTensor)
+
+
+def is_batched_gradient(tensor: Tensor) -> bool:
+    """Whether this gradient comes from `torch.autograd.grad(..., is_grads_batched=True)`."""
+    return torch._C._functorch.is_legacy_batchedtensor(tensor)
+
+
+def assert_in_graph(condition: Tensor, message: str) -> None:
+    """An assertion on a tensor that `torch.compile` keeps in its graph."""
+    torch._assert_async(condition, message)
+
+
+def view_base(tensor: Tensor) -> Tensor:
+    """The tensor that this one is a view of, or else itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
+def uncompiled(module: Any) -> Any:
+    """The module inside the result of `torch.compile`, or any other as it is."""
+    return getattr(module, "_orig_mod", module)
+
+
+def forward_hooks(module: nn.Module) -> MutableMapping[int, Any]:
+    """The module's own table of hooks, by the ids of their handles, in the order that they run."""
+    return module._forward_hooks
+
+
+def forward_pre_hooks(module: nn.Module) -> MutableMapping[int, Any]:
+    return module._forward_pre_hooks
+
+
+def tensor_slots(module: nn.Module) -> Iterator[tuple[MutableMapping[str, Any], str]]:
+    """Where a module keeps each parameter and buffer. To assign there runs no hook of FSDP's."""
+    for table in (module._parameters, module._buffers):
+        yield from ((table, name) for name, tensor in table.items() if tensor is not None)
+
+
+def is_dtensor(tensor: Any) -> bool:
+    """By name, since the module of `DTensor` takes most of a second to import."""
+    return type(tensor).__name__ == "DTensor"
+
+
+def is_under_fsdp(module: Any) -> bool:
+    """`replicate` does not mark the modules that it manages, but it does change their class."""
+    return getattr(module, "_is_fsdp_managed_module", False) or hasattr(module, "_get_fsdp_state")
+
+
+def is_from_distributed(class_or_hook: Any) -> bool:
+    """Whether FSDP or tensor parallelism put this class or hook on a module."""
+    return (getattr(class_or_hook, "__module__", "") or "").startswith("torch.distributed.")
+
+
+def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`linear` through oneDNN, with a plain weight or one from `onednn_pack`."""
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")  # type: ignore[no-any-return]
+
+
+def onednn_pack(weight: Tensor, rows: int) -> Tensor:
+    """A weight in the layout that oneDNN prefers for inputs of so many rows."""
+    return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), rows)  # type: ignore[no-any-return]
