@@ -2,7 +2,7 @@
 
     python benchmarks/cluster.py FOLDER CASE ...
 
-    peer      Parquet on two workers, beside a Dask expression for the bare number
+    peer      Parquet on two workers, beside a Dask expression for the log loss
     score2    a job of over a minute on one worker, and on two, with two classes
     score4    the same, with four
     text      the same, for GPT-2
@@ -29,12 +29,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 from distributed import Client, LocalCluster
-from timing import duration, print_header, print_row, race
+from timing import compare_times, duration, print_header, print_row, timed
 
 import crossent
 from crossent.cluster.tasks import Cluster
 
-ROWS, GROUP = 20_000_000, 1_000_000
+ROWS, ROW_GROUP = 20_000_000, 1_000_000
 NAMES = ["ant", "bee", "cat", "dog"]
 
 
@@ -43,68 +43,63 @@ def predictions(folder, classes):
     if path.exists():
         return str(path)
     rng, writer = np.random.default_rng(0), None
-    for _ in range(ROWS // GROUP):
-        p = np.exp(rng.normal(0, 1.5, (GROUP, classes)))
+    for _ in range(ROWS // ROW_GROUP):
+        p = np.exp(rng.normal(0, 1.5, (ROW_GROUP, classes)))
         p /= p.sum(axis=1, keepdims=True)
-        label = (p.cumsum(axis=1)[:, :-1] < rng.random((GROUP, 1))).sum(axis=1)
+        label = (p.cumsum(axis=1)[:, :-1] < rng.random((ROW_GROUP, 1))).sum(axis=1)
         columns = {"label": label, "prob": p[:, 1]}
         if classes > 2:
             columns = {"label": np.array(NAMES)[label], **dict(zip(NAMES, p.T.copy(), strict=True))}
-        table = pa.table(columns | {"site": rng.integers(0, 1000, GROUP) + 1000})
+        table = pa.table(columns | {"site": rng.integers(0, 1000, ROW_GROUP) + 1000})
         writer = writer or pa.parquet.ParquetWriter(path, table.schema)
         writer.write_table(table)
     writer.close()
     return str(path)
 
 
-def pin(core):
+def pin_to_core(core):
     for thread in os.listdir("/proc/self/task"):
         os.sched_setaffinity(int(thread), [core])
 
 
 @contextmanager
-def workers():
-    """Two, with Dask's defaults but for the dashboard."""
-    quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+def local_client():
+    """A client of two pinned workers, with Dask's defaults and no dashboard."""
+    no_dashboard = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,
             host="127.0.0.1",
-            scheduler_kwargs=quiet,
+            scheduler_kwargs=no_dashboard,
             dashboard_address=None,
         ) as local,
         Client(local) as client,
     ):
         for worker, core in zip(client.nthreads(), sorted(os.sched_getaffinity(0)), strict=False):
-            client.run(pin, core, workers=[worker])
+            client.run(pin_to_core, core, workers=[worker])
         yield client
 
 
-def timed(call):
-    start = time.perf_counter()
-    return call(), time.perf_counter() - start
-
-
-def expression(files, classes):
+def dask_log_loss(files, classes):
     frame = dd.read_parquet(files)
     if classes == 2:
-        given = frame.prob.where(frame.label == 1, 1 - frame.prob)
+        p_true = frame.prob.where(frame.label == 1, 1 - frame.prob)
     else:
-        given = frame[NAMES[0]]
+        p_true = frame[NAMES[0]]
         for name in NAMES[1:]:
-            given = given.mask(frame.label == name, frame[name])
-    return -np.log(given).mean().compute()
+            p_true = p_true.mask(frame.label == name, frame[name])
+    return -np.log(p_true).mean().compute()
 
 
 def peer(folder):
     print_header("200,000,000 rows", "crossent", "Dask expression", "ratio")
-    with workers() as client:
+    with local_client() as client:
         for classes in (2, 4):
             files = [predictions(folder, classes)] * 10
-            ours, peers = race(
+            ours, peers = compare_times(
                 lambda files=files: crossent.score(files, client=client).cross_entropy,
-                {"Dask": lambda files=files, classes=classes: expression(files, classes)},
+                {"Dask": lambda files=files, classes=classes: dask_log_loss(files, classes)},
                 rtol=1e-9,
             )
             theirs = peers["Dask"]
@@ -114,8 +109,8 @@ def peer(folder):
 
 
 def scaling(name, warm_up, job):
-    """`job` gives a figure, which must not depend on the number of workers."""
-    with workers() as client:
+    """Time `job` on two workers and on one, and check that its result is the same."""
+    with local_client() as client:
         warm_up(client)
         two, fast = timed(lambda: job(client))
         client.retire_workers([max(client.nthreads())], close_workers=True)
@@ -153,26 +148,26 @@ def text(folder, documents=90):
 
 
 @contextmanager
-def weighing():
-    """The sizes of the summaries that arrive, as they were sent."""
+def recorded_sizes():
+    """Collect the pickled size of each summary that a worker returns."""
     sizes, fetch = [], Cluster.fetch
 
-    def weighed(cluster, future):
+    def recording_fetch(cluster, future):
         value = fetch(cluster, future)
         if future.key[0] == "crossent-apply":
             sizes.append(len(pickle.dumps(value)))
         return value
 
-    with mock.patch.object(Cluster, "fetch", weighed):
+    with mock.patch.object(Cluster, "fetch", recording_fetch):
         yield sizes
 
 
-def sent(folder):
+def bytes_sent(folder):
     print_header("rows", "options", "parts", "largest", "median", "last", "in all")
-    with workers() as client:
+    with local_client() as client:
         for copies in (1, 10):
             for classes, options in ((2, {}), (2, {"by": "site"}), (4, {})):
-                with weighing() as sizes:
+                with recorded_sizes() as sizes:
                     crossent.score(
                         [predictions(folder, classes)] * copies, client=client, **options
                     )
@@ -189,7 +184,7 @@ def parts(folder):
         pa.parquet.ParquetFile(predictions(folder, 2)).read_row_group(0)[:1000], path
     )
     print_header("parts", "time", "caller's and scheduler's CPU for each", "their peak memory")
-    with workers() as client, mock.patch("crossent.tables.distributed.PART_BYTES", 1):
+    with local_client() as client, mock.patch("crossent.tables.distributed.PART_BYTES", 1):
         for count in (1000, 10_000):
             before = time.process_time()
             _, seconds = timed(lambda count=count: crossent.score([path] * count, client=client))
@@ -200,7 +195,7 @@ def parts(folder):
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(exist_ok=True)
-    cases = {"peer": peer, "text": text, "bytes": sent, "parts": parts}
+    cases = {"peer": peer, "text": text, "bytes": bytes_sent, "parts": parts}
     cases |= {"score2": lambda at: score(at, 2, 120), "score4": lambda at: score(at, 4, 90)}
     for case in sys.argv[2:]:
         cases[case](folder)

@@ -1,18 +1,25 @@
-"""Times prefix codes and question trees: python benchmarks/coding.py codes|proofs|large [CASE…]"""
+"""Time prefix codes and question trees.
+
+    python benchmarks/coding.py codes [OUTCOMES ...]    Huffman codes, beside heapq
+    python benchmarks/coding.py proofs [TABLE ...]      optimal trees, beside a memoised search
+    python benchmarks/coding.py large [TABLE ...]       trees within the time limit
+
+A table is named KIND-ITEMS-COLUMNS-WEIGHTS, as in even-160-21-zipf. Its columns are `even` or
+`rare` yes/no answers, `text` or `whole` numbers. Its weights are `equal`, `random` or `zipf`.
+"""
 
 import heapq
 import json
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
-from timing import duration, print_header, print_row, ratio
+from timing import duration, print_header, print_row, ratio, timed
 
 from crossent import Counts
 from crossent.coding import huffman, questions
@@ -28,7 +35,7 @@ WEIGHTS = {
     "random": lambda rng, rows: rng.integers(1, 100, rows),
     "zipf": lambda rng, rows: 10**6 // rng.permutation(np.arange(1, rows + 1)),
 }
-# Each takes the plain search about ten seconds or more.
+# Each takes the memoised search about ten seconds or more.
 PROOFS = [
     "even-160-21-equal",
     "even-160-21-random",
@@ -53,12 +60,6 @@ def make_table(case):
     return pd.DataFrame({"name": range(rows), "weight": WEIGHTS[weights](rng, rows), **attributes})
 
 
-def timed(function, *args, **options):
-    start = time.perf_counter()
-    result = function(*args, **options)
-    return result, time.perf_counter() - start
-
-
 def command(table):
     """The command's JSON for a table, its seconds and its peak megabytes, as a whole process."""
     with tempfile.TemporaryDirectory() as folder:
@@ -70,7 +71,7 @@ def command(table):
     return json.loads(done.stdout), seconds, int(done.stderr) / 1024
 
 
-def plain_search(table):
+def memoised_search(table):
     """The baseline: try every question on every subset, with a memo. Subsets are bit masks."""
     groups = table.groupby(list(table.columns[2:]), as_index=False)["weight"].sum()
     weights, everything = groups.pop("weight").tolist(), (1 << len(groups)) - 1
@@ -121,7 +122,7 @@ def sklearn_questions(table):
     return cost(np.arange(len(table))) / weights.sum()
 
 
-def heap_length(weights):
+def heapq_expected_length(weights):
     """The expected length alone, by the textbook heap."""
     heap, total = weights.tolist(), 0.0
     heapq.heapify(heap)
@@ -136,24 +137,29 @@ def codes(cases):
     print_header("Outcomes", "Code", "Its codewords", "Length alone, by heapq")
     for size in map(int, cases or [10**4, 10**5, 10**6]):
         weights = 1 / np.random.default_rng(1).permutation(np.arange(1, size + 1))
-        code, built = timed(huffman, Counts(weights))
-        _, spelled = timed(lambda code=code: code.codewords)
-        length, heap = timed(heap_length, weights)
+        code, build_seconds = timed(huffman, Counts(weights))
+        _, codeword_seconds = timed(lambda code=code: code.codewords)
+        length, heap = timed(heapq_expected_length, weights)
         assert np.isclose(length, code.expected_length, rtol=1e-9)
-        print_row(f"{size:,}", *map(duration, (built, spelled, heap)))
+        print_row(f"{size:,}", *map(duration, (build_seconds, codeword_seconds, heap)))
 
 
 def proofs(cases):
     questions(make_table("even-100-16-random"), weight="weight", time_limit=60)  # Compile.
-    print_header("Table", "Plain search", "Call", "Ratio", "Command", "Ratio")
+    print_header("Table", "Memoised search", "Call", "Ratio", "Command", "Ratio")
     for case in cases or PROOFS:
         table = make_table(case)
-        answer, plain = timed(plain_search, table)
+        answer, plain = timed(memoised_search, table)
         strategy, ours = timed(questions, table, weight="weight")
         assert strategy.optimal
         assert np.isclose(strategy.expected_questions, answer, rtol=1e-12)
-        _, whole, _ = command(table)
-        cells = [duration(ours), ratio(plain / ours), duration(whole), ratio(plain / whole)]
+        _, command_seconds, _ = command(table)
+        cells = [
+            duration(ours),
+            ratio(plain / ours),
+            duration(command_seconds),
+            ratio(plain / command_seconds),
+        ]
         print_row(case, duration(plain), *cells)
 
 

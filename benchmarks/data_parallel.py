@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from timing import duration, print_header, print_row, ratio
-from training import WORDS, added_peak, layer
+from training import VOCABULARY, head_inputs, peak_memory_rise
 
 from crossent.torch import cross_entropy, linear_cross_entropy, patch
 
@@ -21,18 +21,18 @@ RANKS = 2
 
 
 def median_times(calls, rounds):
-    """Every rank must make the same calls, so their number is fixed. They take turns."""
+    """The median time of each call, interleaved. Collectives need the same count on every rank."""
     times = [[] for _ in calls]
     for _ in range(rounds):
-        for call, found in zip(calls, times, strict=True):
+        for call, samples in zip(calls, times, strict=True):
             dist.barrier()
             start = time.perf_counter()
             call()
-            found.append(time.perf_counter() - start)
+            samples.append(time.perf_counter() - start)
     return list(map(statistics.median, times))
 
 
-def by_hand(logits, target):
+def manual_all_reduce(logits, target):
     """The same loss from PyTorch's, with one all-reduce."""
     total = F.cross_entropy(logits, target, reduction="sum")
     sums = torch.stack([total.detach(), (target != -100).sum()])
@@ -45,18 +45,24 @@ def with_group(loss):
 
 
 def group_costs():
-    def stepping(loss, *tensors):
+    def forward_backward(loss, *tensors):
         return lambda: torch.autograd.grad(loss(*tensors), tensors[:-1])
 
     rows = []
-    for shape, rounds in [((128, 10), 500), ((256, 1000), 200), ((1024, WORDS), 15)]:
+    for shape, rounds in [((128, 10), 500), ((256, 1000), 200), ((1024, VOCABULARY), 15)]:
         tensors = torch.randn(shape, requires_grad=True), torch.randint(shape[1], shape[:1])
-        calls = [stepping(f, *tensors) for f in (with_group(cross_entropy), cross_entropy, by_hand)]
+        calls = [
+            forward_backward(f, *tensors)
+            for f in (with_group(cross_entropy), cross_entropy, manual_all_reduce)
+        ]
         torch.testing.assert_close(calls[0](), calls[2]())
         rows.append([f"logits {shape[0]:,} × {shape[1]:,}", *median_times(calls, rounds)])
-    tensors = layer(256, torch.float32)
+    tensors = head_inputs(256, torch.float32)
     losses = with_group(linear_cross_entropy), linear_cross_entropy
-    calls = [stepping(f, *tensors) for f in (*losses, lambda h, w, y: by_hand(h @ w.T, y))]
+    calls = [
+        forward_backward(f, *tensors)
+        for f in (*losses, lambda h, w, y: manual_all_reduce(h @ w.T, y))
+    ]
     torch.testing.assert_close(calls[0](), calls[2]())
     return [*rows, ["`Head`, 256 × 768 × 50,257", *median_times(calls, 11)]]
 
@@ -66,7 +72,7 @@ def ddp(model):
 
 
 def fsdp(model):
-    """The tied output layer has a group of its own, which frees it after the forward pass."""
+    """The tied output layer is in its own FSDP group, so it is resharded after the forward pass."""
     from torch.distributed.fsdp import fully_shard
 
     for block in model.transformer.h:
@@ -83,20 +89,20 @@ def model_step(wrap, patched):
     model = wrap(transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval())
     if patched:
         patch(model, group=dist.group.WORLD)
-    optimiser, tokens = torch.optim.AdamW(model.parameters()), torch.randint(WORDS, (8, 256))
+    optimizer, tokens = torch.optim.AdamW(model.parameters()), torch.randint(VOCABULARY, (8, 256))
 
     def step(tokens=tokens):
         loss = model(input_ids=tokens, labels=tokens).loss
         loss.backward()
-        optimiser.step()
-        optimiser.zero_grad()
+        optimizer.step()
+        optimizer.zero_grad()
         return loss.detach()
 
     for _ in range(2):  # DDP rebuilds its buckets in its second step.
         loss = step(tokens[:1, :8])
     dist.all_reduce(loss)
     peaks = []
-    (seconds,) = median_times([lambda: peaks.append(added_peak(step))], 1)
+    (seconds,) = median_times([lambda: peaks.append(peak_memory_rise(step))], 1)
     return seconds, peaks[0], loss.item()
 
 
@@ -112,7 +118,7 @@ def one_rank(rank, folder, results, work, arguments):
 
 
 def on_ranks(work, *arguments):
-    """The first rank's result, from new processes."""
+    """Run `work` on every rank, in new processes, and return rank 0's result."""
     results = torch.multiprocessing.get_context("spawn").SimpleQueue()
     with tempfile.TemporaryDirectory() as folder:
         torch.multiprocessing.spawn(one_rank, (folder, results, work, arguments), RANKS)

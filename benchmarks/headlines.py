@@ -11,16 +11,16 @@ import scipy.stats
 import sklearn.metrics
 import torch
 import torch.nn.functional as F
-from timing import best_time, duration, print_header, print_row, race, ratio
+from timing import best_time, compare_times, duration, print_header, print_row, ratio
 
 import crossent
 from crossent import Logits
 
-random = np.random.default_rng(0)
+rng = np.random.default_rng(0)
 
 
 def on_probabilities():
-    p, q = random.dirichlet(np.ones(1000), (2, 10_000))
+    p, q = rng.dirichlet(np.ones(1000), (2, 10_000))
     tp, tq = torch.from_numpy(p), torch.from_numpy(q)
     yield (
         "entropy, 10,000 × 1,000 float64",
@@ -52,8 +52,8 @@ def on_probabilities():
 
 
 def on_outcomes():
-    q = random.uniform(0.001, 0.999, 10_000_000)
-    y = (random.random(len(q)) < q).astype(np.int64)
+    q = rng.uniform(0.001, 0.999, 10_000_000)
+    y = (rng.random(len(q)) < q).astype(np.int64)
     ty, tq = torch.from_numpy(y).double(), torch.from_numpy(q)
     yield (
         "binary log loss, 10 million rows",
@@ -66,8 +66,8 @@ def on_outcomes():
 
 
 def on_logits():
-    z, w = 3 * random.standard_normal((2, 2048, 50_257), dtype=np.float32)
-    y = random.integers(0, 50_257, 2048)
+    z, w = 3 * rng.standard_normal((2, 2048, 50_257), dtype=np.float32)
+    y = rng.integers(0, 50_257, 2048)
     tz, tw, ty = map(torch.from_numpy, (z, w, y))
 
     def nll(z, y):
@@ -111,7 +111,7 @@ def main(word=""):
     for cases in (on_probabilities, on_outcomes, on_logits, on_four_numbers):
         if word in cases.__name__:
             for name, ours, peers in cases():
-                time, times = race(ours, peers, rtol=1e-4 if cases is on_logits else 1e-10)
+                time, times = compare_times(ours, peers, rtol=1e-4 if cases is on_logits else 1e-10)
                 each = [f"{peer} {duration(t)} ({ratio(t / time)})" for peer, t in times.items()]
                 print_row(name, duration(time), ", ".join(each), ratio(min(times.values()) / time))
 

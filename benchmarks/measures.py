@@ -12,13 +12,13 @@ import torch.nn.functional as F
 from scipy import special, stats
 from scipy.spatial.distance import jensenshannon
 from sklearn import metrics
-from timing import print_header, print_row, race, ratio
+from timing import compare_times, print_header, print_row, ratio
 
 import crossent
 from crossent import Counts, Logits
 
 FORMS = {"probabilities": np.asarray, "counts": Counts, "logits": Logits}
-random = np.random.default_rng(0)
+rng = np.random.default_rng(0)
 
 
 def shapes(elements):
@@ -33,7 +33,7 @@ def shapes(elements):
 
 
 def sample(form, dtype, shape, axis):
-    weights = random.uniform(0.05, 1, shape)
+    weights = rng.uniform(0.05, 1, shape)
     if form == "probabilities":
         weights /= weights.sum(axis, keepdims=True)
     return (np.log(weights) if form == "logits" else weights).astype(dtype)
@@ -42,37 +42,37 @@ def sample(form, dtype, shape, axis):
 def cases(form, a, b, axis):
     """For each measure: our call, then SciPy's or scikit-learn's, then PyTorch's."""
     p, q, ta, tb = FORMS[form](a), FORMS[form](b), torch.from_numpy(a), torch.from_numpy(b)
-    y = random.integers(0, a.shape[axis], a.sum(axis).shape)
+    y = rng.integers(0, a.shape[axis], a.sum(axis).shape)
     if form == "logits":
-        weights = chances = lambda x: special.softmax(x, axis)
-        logs = lambda x: special.log_softmax(x, axis)  # noqa: E731
-        tchances, tlogs = lambda x: x.softmax(axis), lambda x: x.log_softmax(axis)
+        weights = probs = lambda x: special.softmax(x, axis)
+        log_probs = lambda x: special.log_softmax(x, axis)  # noqa: E731
+        torch_probs, torch_log_probs = lambda x: x.softmax(axis), lambda x: x.log_softmax(axis)
     else:
         weights = np.asarray
-        chances = (lambda x: x / x.sum(axis, keepdims=True)) if form == "counts" else np.asarray
-        tchances = (lambda x: x / x.sum(axis, keepdim=True)) if form == "counts" else lambda x: x
-        logs, tlogs = lambda x: np.log(chances(x)), lambda x: tchances(x).log()
+        probs = (lambda x: x / x.sum(axis, keepdims=True)) if form == "counts" else np.asarray
+        torch_probs = (lambda x: x / x.sum(axis, keepdim=True)) if form == "counts" else lambda x: x
+        log_probs, torch_log_probs = lambda x: np.log(probs(x)), lambda x: torch_probs(x).log()
 
     def torch_js():
-        u, v = tchances(ta), tchances(tb)
+        u, v = torch_probs(ta), torch_probs(tb)
         mean = (u + v) / 2
         return (u * (u / mean).log() + v * (v / mean).log()).sum(axis) / 2
 
-    found = {
+    calls = {
         "entropy": (
             lambda: crossent.entropy(p, axis=axis),
             lambda: stats.entropy(weights(a), axis=axis),
-            lambda: -(tchances(ta) * tlogs(ta)).sum(axis),
+            lambda: -(torch_probs(ta) * torch_log_probs(ta)).sum(axis),
         ),
         "cross_entropy": (
             lambda: crossent.cross_entropy(p, q, axis=axis),
-            lambda: -special.xlogy(chances(a), chances(b)).sum(axis),
-            lambda: -(tchances(ta) * tlogs(tb)).sum(axis),
+            lambda: -special.xlogy(probs(a), probs(b)).sum(axis),
+            lambda: -(torch_probs(ta) * torch_log_probs(tb)).sum(axis),
         ),
         "kl_divergence": (
             lambda: crossent.kl_divergence(p, q, axis=axis),
-            lambda: special.rel_entr(chances(a), chances(b)).sum(axis),
-            lambda: (tchances(ta) * (tlogs(ta) - tlogs(tb))).sum(axis),
+            lambda: special.rel_entr(probs(a), probs(b)).sum(axis),
+            lambda: (torch_probs(ta) * (torch_log_probs(ta) - torch_log_probs(tb))).sum(axis),
         ),
         "js_divergence": (
             lambda: crossent.js_divergence(p, q, axis=axis),
@@ -83,7 +83,7 @@ def cases(form, a, b, axis):
         "perplexity": (
             lambda: crossent.perplexity(p, axis=axis),
             lambda: np.exp(stats.entropy(weights(a), axis=axis)),
-            lambda: (-(tchances(ta) * tlogs(ta)).sum(axis)).exp(),
+            lambda: (-(torch_probs(ta) * torch_log_probs(ta)).sum(axis)).exp(),
         ),
         "decompose": (
             lambda: crossent.decompose(p, q, axis=axis).cross_entropy,
@@ -91,48 +91,55 @@ def cases(form, a, b, axis):
                 stats.entropy(u := weights(a), axis=axis) + stats.entropy(u, weights(b), axis=axis)
             ),
             lambda: (
-                ((u := tchances(ta)) * ((v := tlogs(ta)) - tlogs(tb))).sum(axis) - (u * v).sum(axis)
+                ((u := torch_probs(ta)) * ((v := torch_log_probs(ta)) - torch_log_probs(tb))).sum(
+                    axis
+                )
+                - (u * v).sum(axis)
             ),
         ),
         "surprise": (
             lambda: crossent.surprise(p, axis=axis),
-            lambda: -logs(a),
-            lambda: -tlogs(ta),
+            lambda: -log_probs(a),
+            lambda: -torch_log_probs(ta),
         ),
         "nll": (
             lambda: crossent.nll(y, q, axis=axis),
-            lambda: -np.take_along_axis(logs(b), np.expand_dims(y, axis), axis).squeeze(axis),
-            lambda: -tlogs(tb).gather(axis, torch.as_tensor(y).unsqueeze(axis)).squeeze(axis),
+            lambda: -np.take_along_axis(log_probs(b), np.expand_dims(y, axis), axis).squeeze(axis),
+            lambda: (
+                -torch_log_probs(tb).gather(axis, torch.as_tensor(y).unsqueeze(axis)).squeeze(axis)
+            ),
         ),
     }
     if a.ndim == 2 and axis == -1:
         classes = np.arange(a.shape[1])
-        found["log_loss"] = (
+        calls["log_loss"] = (
             lambda: crossent.log_loss(y, q),
-            lambda: metrics.log_loss(y, chances(b), labels=classes),
-            lambda: F.nll_loss(tlogs(tb), torch.from_numpy(y)),
+            lambda: metrics.log_loss(y, probs(b), labels=classes),
+            lambda: F.nll_loss(torch_log_probs(tb), torch.from_numpy(y)),
         )
     if a.ndim == 2 and form == "counts":
-        found["conditional_entropy"] = (
+        calls["conditional_entropy"] = (
             lambda: crossent.conditional_entropy(p),
             lambda: stats.entropy(a.ravel()) - stats.entropy(a.sum(1)),
             lambda: -(ta * (ta / ta.sum(1, keepdim=True)).log()).sum() / ta.sum(),
         )
-        found["mutual_information"] = (
+        calls["mutual_information"] = (
             lambda: crossent.mutual_information(p),
             lambda: special.rel_entr(a, np.outer(a.sum(1), a.sum(0) / a.sum())).sum() / a.sum(),
             lambda: (ta * (ta / ta.sum(1).outer(ta.sum(0) / ta.sum())).log()).sum() / ta.sum(),
         )
     if a.ndim == 1 and form != "counts":
-        hard = (random.random(a.shape) < 0.5).astype(a.dtype)
-        yes = special.expit if form == "logits" else np.asarray
+        labels = (rng.random(a.shape) < 0.5).astype(a.dtype)
+        to_probability = special.expit if form == "logits" else np.asarray
         loss = F.binary_cross_entropy_with_logits if form == "logits" else F.binary_cross_entropy
-        found["binary_cross_entropy"] = (
-            lambda: crossent.binary_cross_entropy(hard, q),
-            lambda: -special.xlogy(hard, u := yes(b)) - special.xlog1py(1 - hard, -u),
-            lambda: loss(tb, torch.from_numpy(hard), reduction="none"),
+        calls["binary_cross_entropy"] = (
+            lambda: crossent.binary_cross_entropy(labels, q),
+            lambda: (
+                -special.xlogy(labels, u := to_probability(b)) - special.xlog1py(1 - labels, -u)
+            ),
+            lambda: loss(tb, torch.from_numpy(labels), reduction="none"),
         )
-    return found
+    return calls
 
 
 def main(word="", elements="4_000_000"):
@@ -143,9 +150,11 @@ def main(word="", elements="4_000_000"):
         for dtype, rtol in (("float64", 1e-7), ("float32", 2e-2)):
             for layout, (shape, axis) in layouts.items():
                 a, b = (sample(form, dtype, shape, axis) for _ in "ab")
-                for measure, (ours, first, second) in cases(form, a, b, axis).items():
+                for measure, (ours, scipy_call, torch_call) in cases(form, a, b, axis).items():
                     if word in f"{measure} {form} {dtype}":
-                        time, peers = race(ours, {"SciPy": first, "PyTorch": second}, rtol, 0.02)
+                        time, peers = compare_times(
+                            ours, {"SciPy": scipy_call, "PyTorch": torch_call}, rtol, 0.02
+                        )
                         cell = " / ".join(ratio(peer / time) for peer in peers.values())
                         table.setdefault(measure, {}).setdefault((form, dtype), {})[layout] = cell
     print_header("Measure", "Form", "Type", *layouts)

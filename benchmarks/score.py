@@ -1,4 +1,4 @@
-"""Time `crossent score`, as a whole process, beside peers that compute only the bare number.
+"""Time `crossent score`, as a whole process, beside peers that compute only the log loss.
 
     python benchmarks/score.py FOLDER [CASE ...]
 
@@ -47,17 +47,17 @@ import polars as pl
 frame = pl.scan_csv(path) if path.endswith("csv") else pl.scan_parquet(path)
 label, prob = pl.col("label"), pl.col("prob")
 if classes == 2:
-    given = pl.when(label == 1).then(prob).otherwise(1 - prob)
+    p_true = pl.when(label == 1).then(prob).otherwise(1 - prob)
 else:
-    given = pl.coalesce(pl.when(label == name).then(pl.col(name)) for name in names)
-print(frame.select(-given.log().mean()).collect(engine="streaming").item())
+    p_true = pl.coalesce(pl.when(label == name).then(pl.col(name)) for name in names)
+print(frame.select(-p_true.log().mean()).collect(engine="streaming").item())
 """,
     "DuckDB": """
 import duckdb
 duckdb.sql("SET enable_progress_bar = false")
 cases = " ".join(f"WHEN '{name}' THEN {name}" for name in names)
-given = "if(label = 1, prob, 1 - prob)" if classes == 2 else f"CASE label {cases} END"
-print(duckdb.sql(f"SELECT -avg(ln({given})) FROM '{path}'").fetchall()[0][0])
+p_true = "if(label = 1, prob, 1 - prob)" if classes == 2 else f"CASE label {cases} END"
+print(duckdb.sql(f"SELECT -avg(ln({p_true})) FROM '{path}'").fetchall()[0][0])
 """,
 }
 
@@ -72,11 +72,11 @@ class Case:
 
     def program(self, path, body):
         """A command that runs `body` with this case's variables set."""
-        setting = (
+        preamble = (
             f"path, rows, classes = {str(path)!r}, {self.rows}, {self.classes}\n"
             "names = [f'c{index:04}' for index in range(classes)]\n"
         )
-        return [sys.executable, "-W", "ignore", "-c", setting + body]
+        return [sys.executable, "-W", "ignore", "-c", preamble + body]
 
 
 CASES = {
@@ -108,9 +108,9 @@ def measure(command, runs):
 def compare(name, case, folder):
     path = folder / f"{name}.{case.format}"
     if not path.exists():
-        draft = path.with_stem("draft")
-        subprocess.run(case.program(draft, GENERATE), check=True)
-        draft.rename(path)
+        partial = path.with_stem("draft")
+        subprocess.run(case.program(partial, GENERATE), check=True)
+        partial.rename(path)
     ours = [sys.executable, "-m", "crossent", "score", path]
     answer = json.loads(subprocess.check_output([*ours, "--json"]))["cross_entropy"]
     seconds, memory, _ = measure(ours, case.runs)

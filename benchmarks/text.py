@@ -2,31 +2,24 @@
 
     python benchmarks/text.py long|short|against|bfloat16|memory TEXT_FILE [--model NAME]
 
-Every contender gets the same float32 model, already loaded, and must give the same answer. The
-first two cases need lm-eval (`pip install lm-eval`).
+Each gets the same float32 model, already loaded, and must give the same answer.
 """
 
 import argparse
 import copy
 import multiprocessing
 import re
-import time
 from pathlib import Path
 
 import numpy as np
 import torch
 import transformers
-from timing import duration, print_row
+from timing import duration, print_row, timed
 
 from crossent import text
 
 
-def timed(call):
-    start = time.perf_counter()
-    return call(), time.perf_counter() - start
-
-
-def race(case, ours, peers, sample, warm_up, rtol=1e-5):
+def compare_once(case, ours, peers, sample, warm_up, rtol=1e-5):
     """Each call takes seconds, so it is warmed up on a little text and then timed once."""
     for call in (ours, *peers.values()):
         call(warm_up)
@@ -39,7 +32,7 @@ def race(case, ours, peers, sample, warm_up, rtol=1e-5):
 
 
 def lm_eval(model, tokenizer, context, batch_size, by_length=False):
-    """Its rolling log-likelihood; or the same as continuations of nothing, which it sorts."""
+    """A function for lm-eval's NLL of each text. It sorts only `loglikelihood` calls by length."""
     from lm_eval.api.instance import Instance
     from lm_eval.models.huggingface import HFLM
 
@@ -68,29 +61,29 @@ def context_of(model):
     return min(model.config.max_position_embeddings, 2048)
 
 
-def first_tokens(tokenizer, book, count):
-    offsets = tokenizer(book[: 10 * count], return_offsets_mapping=True)["offset_mapping"]
-    return book[: offsets[count - 1][1]]
+def first_tokens(tokenizer, corpus, count):
+    offsets = tokenizer(corpus[: 10 * count], return_offsets_mapping=True)["offset_mapping"]
+    return corpus[: offsets[count - 1][1]]
 
 
-def long(model, tokenizer, book, options):
+def long(model, tokenizer, corpus, options):
     context = context_of(model)
-    sample, case = first_tokens(tokenizer, book, options.tokens), f"{options.tokens:,} tokens"
+    sample, case = first_tokens(tokenizer, corpus, options.tokens), f"{options.tokens:,} tokens"
 
-    def guide(texts):
+    def guide_loop(texts):
         windows = tokenizer(texts[0], return_tensors="pt").input_ids.split(context, 1)
         return [sum(model(ids, labels=ids).loss.item() * (ids.shape[1] - 1) for ids in windows)]
 
     for protocol, peers in [
         ("rolling", {"lm-eval": lm_eval(model, tokenizer, context, 1)}),
-        ("hf", {"the guide's loop": guide}),
+        ("hf", {"the guide's loop": guide_loop}),
     ]:
         ours = totals(model, tokenizer, protocol=protocol)
-        race(f"{case}, {protocol}", ours, peers, [sample], [sample[:300]])
+        compare_once(f"{case}, {protocol}", ours, peers, [sample], [sample[:300]])
 
 
-def short(model, tokenizer, book, options):
-    sentences = (each.strip() for each in re.split(r"(?<=[.!?])\s+|\n\n", book))
+def short(model, tokenizer, corpus, options):
+    sentences = (each.strip() for each in re.split(r"(?<=[.!?])\s+|\n\n", corpus))
     texts = [each for each in sentences if 20 <= len(each) <= options.longest][: options.documents]
     peers = {
         f"lm-eval, batch size {size}": lm_eval(model, tokenizer, context_of(model), size)
@@ -102,10 +95,10 @@ def short(model, tokenizer, book, options):
         for size in options.sorted_sizes
     }
     case = f"{len(texts):,} documents, {sum(map(len, tokenizer(texts).input_ids)):,} tokens"
-    race(case, totals(model, tokenizer), peers, texts, texts[:2], rtol=1e-4)
+    compare_once(case, totals(model, tokenizer), peers, texts, texts[:2], rtol=1e-4)
 
 
-def against(model, tokenizer, book, options):
+def against(model, tokenizer, corpus, options):
     rounded = copy.deepcopy(model)
     for parameter in rounded.parameters():
         parameter.data = parameter.data.bfloat16().float()
@@ -127,45 +120,47 @@ def against(model, tokenizer, book, options):
             sums += torch.stack([kl, (q.argmax(-1) == p.argmax(-1)).sum(), nll])
         return (sums / (len(ids) - 1)).tolist()
 
-    sample, case = first_tokens(tokenizer, book, options.tokens), f"{options.tokens:,} tokens, KL"
+    sample, case = first_tokens(tokenizer, corpus, options.tokens), f"{options.tokens:,} tokens, KL"
     # The loop's KL is a difference of rounded logarithms, and has few digits.
-    race(case, ours, {"a plain loop": loop}, sample, sample[:300], rtol=1e-2)
+    compare_once(case, ours, {"a plain loop": loop}, sample, sample[:300], rtol=1e-2)
 
 
-def bfloat16(model, tokenizer, book, options):
+def bfloat16(model, tokenizer, corpus, options):
     half = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.bfloat16)
-    sample, runs = first_tokens(tokenizer, book, options.tokens), []
+    sample, runs = first_tokens(tokenizer, corpus, options.tokens), []
     for each in (model, half):
         text.score(each, sample[:300], tokenizer=tokenizer)
         runs.append(timed(lambda each=each: text.score(each, sample, tokenizer=tokenizer)))
-    (exact, slow), (rough, fast) = runs
+    (exact, slow), (approximate, fast) = runs
     print_row(
         f"{options.tokens:,} tokens",
         f"float32 {duration(slow)}, bfloat16 {duration(fast)}: {slow / fast:.2f}×",
-        f"{exact.cross_entropy:.5f} nats, {rough.cross_entropy - exact.cross_entropy:+.5f}",
-        f"perplexity {rough.perplexity / exact.perplexity - 1:+.2%}",
+        f"{exact.cross_entropy:.5f} nats, {approximate.cross_entropy - exact.cross_entropy:+.5f}",
+        f"perplexity {approximate.perplexity / exact.perplexity - 1:+.2%}",
     )
 
 
-def memory(model, tokenizer, book, options):
-    """On Linux. The peak does not depend on the number of layers, so two are kept."""
-    sample, processes = first_tokens(tokenizer, book, 8192), multiprocessing.get_context("spawn")
+def memory(model, tokenizer, corpus, options):
+    """Peak memory, on Linux. It does not depend on the number of layers, so two are kept."""
+    sample, processes = first_tokens(tokenizer, corpus, 8192), multiprocessing.get_context("spawn")
     with processes.Pool(1, maxtasksperchild=1) as pool:
-        body, ours = (pool.apply(peak, (options.model, sample, each)) for each in (False, True))
+        body, ours = (
+            pool.apply(peak_memory_rise, (options.model, sample, each)) for each in (False, True)
+        )
     logits = 8192 * model.config.vocab_size * 4 / 2**20
     beyond = f"{ours - body:+.0f} MiB, beside {logits:,.0f} MiB of full logits"
     print_row("context 8,192", f"the body {body:.0f} MiB", f"crossent {ours:.0f} MiB", beyond)
 
 
 @torch.no_grad()
-def peak(name, sample, whole):
-    """How far a run takes the process above what it held after a small one, in MiB."""
+def peak_memory_rise(name, sample, with_scoring):
+    """The rise in peak resident memory during a run, after a small warm-up, in MiB."""
 
     def status(key):
         return int(re.search(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
     def run(sample):
-        if whole:
+        if with_scoring:
             return text.score(model, sample, tokenizer=tokenizer, context=8192)
         return model.base_model(tokenizer(sample, return_tensors="pt").input_ids, use_cache=False)
 
@@ -187,7 +182,7 @@ def main():
     cases = {case.__name__: case for case in (long, short, against, bfloat16, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
-    parser.add_argument("book", type=Path)
+    parser.add_argument("corpus", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--tokens", type=int, default=4096)
     parser.add_argument("--documents", type=int, default=1000)
@@ -197,7 +192,7 @@ def main():
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
     with torch.no_grad():
-        cases[options.case](*load(options.model), options.book.read_text("utf-8"), options)
+        cases[options.case](*load(options.model), options.corpus.read_text("utf-8"), options)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,23 @@
-"""What the benchmarks share: timing beside peers whose answers agree, and Markdown tables."""
+"""Timers and Markdown tables for the benchmarks. A peer is another library doing the same work."""
 
 import time
 
 import numpy as np
 
 
-def best_time(call, seconds=0.5, least=3):
-    """The shortest time of one call, over at least `least` tries and about `seconds`."""
+def timed(function, *arguments, **options):
+    """The result of one call, and its time in seconds."""
+    start = time.perf_counter()
+    return function(*arguments, **options), time.perf_counter() - start
+
+
+def best_time(call, seconds=0.5, min_repeats=3):
+    """The shortest time of one call, over at least `min_repeats` runs and about `seconds`."""
     start = time.perf_counter()
     call()
     batch = max(1, int(1e-3 / (time.perf_counter() - start)))
     times, deadline = [], time.perf_counter() + seconds
-    while len(times) < least or time.perf_counter() < deadline:
+    while len(times) < min_repeats or time.perf_counter() < deadline:
         start = time.perf_counter()
         for _ in range(batch):
             call()
@@ -19,7 +25,7 @@ def best_time(call, seconds=0.5, least=3):
     return min(times)
 
 
-def race(ours, peers, rtol, seconds=0.5):
+def compare_times(ours, peers, rtol, seconds=0.5):
     """Our time and each peer's, after a check that each peer gives our answer."""
     answer = np.asarray(ours(), dtype=float)
     for name, peer in peers.items():
@@ -29,7 +35,7 @@ def race(ours, peers, rtol, seconds=0.5):
     # PyTorch's threads spin for a while after their work, and would hold a core.
     time.sleep(0.05)
     return best_time(ours, seconds), {
-        name: best_time(peer, seconds, least=2) for name, peer in peers.items()
+        name: best_time(peer, seconds, min_repeats=2) for name, peer in peers.items()
     }
 
 

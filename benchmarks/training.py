@@ -9,18 +9,18 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from timing import best_time, duration, print_header, print_row, race, ratio
+from timing import best_time, compare_times, duration, print_header, print_row, ratio
 
 import crossent
 from crossent import Logits
 from crossent.torch import cross_entropy, linear_cross_entropy, patch
 
-WORDS, WIDTH = 50_257, 768
+VOCABULARY, HIDDEN_SIZE = 50_257, 768
 torch.manual_seed(0)
 
 
-def stepping(loss, *tensors):
-    """A forward and backward pass, whose answer is the loss and the size of each gradient."""
+def forward_backward(loss, *tensors):
+    """A function that runs both passes, and returns the loss and the norm of each gradient."""
 
     def step():
         value = loss(*tensors)
@@ -31,20 +31,20 @@ def stepping(loss, *tensors):
 
 
 def report(name, ours, peers, dtype, seconds=0.5):
-    time, times = race(ours, peers, 1e-3 if dtype == torch.float32 else 0.1, seconds)
+    time, times = compare_times(ours, peers, 1e-3 if dtype == torch.float32 else 0.1, seconds)
     each = [f"{peer} {duration(t)} ({ratio(t / time)})" for peer, t in times.items()]
     print_row(name, duration(time), ", ".join(each))
 
 
 def against_compiled(name, ours, theirs, *tensors):
     peers = {"eager": theirs, "compiled": torch.compile(theirs)}
-    peers = {peer: stepping(loss, *tensors) for peer, loss in peers.items()}
-    report(name, stepping(ours, *tensors), peers, tensors[0].dtype)
+    peers = {peer: forward_backward(loss, *tensors) for peer, loss in peers.items()}
+    report(name, forward_backward(ours, *tensors), peers, tensors[0].dtype)
 
 
 def logits(dtype):
-    z, teacher = (3 * torch.randn(2, 2048, WORDS)).to(dtype)
-    z, target = z.clone().requires_grad_(), torch.randint(WORDS, (2048,))
+    z, teacher = (3 * torch.randn(2, 2048, VOCABULARY)).to(dtype)
+    z, target = z.clone().requires_grad_(), torch.randint(VOCABULARY, (2048,))
     name = "logits 2,048 × 50,257, forward and backward"
     against_compiled(name, cross_entropy, F.cross_entropy, z, target)
 
@@ -52,16 +52,19 @@ def logits(dtype):
         return crossent.kl_divergence(Logits(teacher), Logits(z)).mean()
 
     def theirs(z, teacher):
-        logs = z.log_softmax(-1), teacher.log_softmax(-1)
-        return F.kl_div(*logs, reduction="batchmean", log_target=True)
+        log_probs = z.log_softmax(-1), teacher.log_softmax(-1)
+        return F.kl_div(*log_probs, reduction="batchmean", log_target=True)
 
     against_compiled("KL between two such logits, forward and backward", ours, theirs, z, teacher)
 
 
-def layer(tokens, dtype):
-    hidden, weight = torch.randn(tokens, WIDTH), torch.randn(WORDS, WIDTH).mul_(0.05)
+def head_inputs(tokens, dtype):
+    hidden, weight = (
+        torch.randn(tokens, HIDDEN_SIZE),
+        torch.randn(VOCABULARY, HIDDEN_SIZE).mul_(0.05),
+    )
     tensors = [each.to(dtype).requires_grad_() for each in (hidden, weight)]
-    return *tensors, torch.randint(WORDS, (tokens,))
+    return *tensors, torch.randint(VOCABULARY, (tokens,))
 
 
 def eager(hidden, weight, target):
@@ -73,17 +76,25 @@ def chunked(*tensors):
 
 
 def head(dtype):
-    tensors = layer(1024, dtype)
+    tensors = head_inputs(1024, dtype)
     with torch.no_grad():
         peers = {"eager": lambda: eager(*tensors).item()}
         name = "`Head`, 1,024 × 768 × 50,257, forward"
         report(name, lambda: linear_cross_entropy(*tensors).item(), peers, dtype)
-    peers = {"eager": stepping(eager, *tensors), "chunked": stepping(chunked, *tensors)}
-    report("the same, forward and backward", stepping(linear_cross_entropy, *tensors), peers, dtype)
+    peers = {
+        "eager": forward_backward(eager, *tensors),
+        "chunked": forward_backward(chunked, *tensors),
+    }
+    report(
+        "the same, forward and backward",
+        forward_backward(linear_cross_entropy, *tensors),
+        peers,
+        dtype,
+    )
 
 
 def small(dtype):
-    for rows, classes in [(128, 10), (256, 1000), (512, 1000), (64, WORDS)]:
+    for rows, classes in [(128, 10), (256, 1000), (512, 1000), (64, VOCABULARY)]:
         z = torch.randn(rows, classes, dtype=dtype, requires_grad=True)
         target = torch.randint(classes, (rows,))
         times = [
@@ -96,7 +107,7 @@ def small(dtype):
         )
 
 
-def added_peak(call):
+def peak_memory_rise(call):
     """The bytes by which the call raises this process's resident memory, on Linux."""
 
     def status(name):
@@ -110,9 +121,13 @@ def added_peak(call):
 
 
 def loss_memory(loss, dtype):
-    hidden, weight, target = layer(8192, dtype)
-    stepping(loss, hidden[:64], weight, target[:64])()
-    return added_peak(stepping(loss, hidden, weight, target)) - hidden.nbytes - weight.nbytes
+    hidden, weight, target = head_inputs(8192, dtype)
+    forward_backward(loss, hidden[:64], weight, target[:64])()
+    return (
+        peak_memory_rise(forward_backward(loss, hidden, weight, target))
+        - hidden.nbytes
+        - weight.nbytes
+    )
 
 
 def in_new_process(function, *arguments):
@@ -133,15 +148,15 @@ def model_step(patched, dtype):
 
     model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", dtype=dtype)
     model = (patch(model) if patched else model).train()
-    optimiser, tokens = torch.optim.AdamW(model.parameters()), torch.randint(WORDS, (8, 256))
+    optimizer, tokens = torch.optim.AdamW(model.parameters()), torch.randint(VOCABULARY, (8, 256))
 
     def step(tokens=tokens):
         model(tokens, labels=tokens).loss.backward()
-        optimiser.step()
-        optimiser.zero_grad()
+        optimizer.step()
+        optimizer.zero_grad()
 
     step(tokens[:1, :8])
-    return added_peak(step), best_time(step, seconds=0, least=1)
+    return peak_memory_rise(step), best_time(step, seconds=0, least=1)
 
 
 def model(dtype):

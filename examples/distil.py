@@ -6,25 +6,25 @@ python examples/distil.py [FILE]     writes distillation.png
 import sys
 
 import torch.nn.functional as F
-from train import our_loss, plot, read_words, train
+from train import crossent_loss, plot, read_words, train
 
 from crossent.torch import Head, distillation_loss
 
 
 def losses_for(teacher):
-    def ours(student, tokens, target):
+    def crossent_kl(student, tokens, target):
         heads = [Head(model(tokens), model.output.weight) for model in (student, teacher)]
         return distillation_loss(heads[0], teacher=heads[1])
 
-    def pytorchs(student, tokens, target):
-        logs = [model.output(model(tokens)).log_softmax(-1) for model in (student, teacher)]
-        return F.kl_div(*logs, reduction="sum", log_target=True) / tokens.numel()
+    def pytorch_kl(student, tokens, target):
+        log_probs = [model.output(model(tokens)).log_softmax(-1) for model in (student, teacher)]
+        return F.kl_div(*log_probs, reduction="sum", log_target=True) / tokens.numel()
 
-    return ours, pytorchs
+    return crossent_kl, pytorch_kl
 
 
 if __name__ == "__main__":
     words, _ = read_words(*sys.argv[1:])
-    teacher = train(words, our_loss)[0].requires_grad_(False)
+    teacher = train(words, crossent_loss)[0].requires_grad_(False)
     curves = [train(words, loss, width=32)[1] for loss in losses_for(teacher)]
     plot(*curves, None, "KL to the teacher", "distillation.png")

@@ -11,9 +11,9 @@ import numpy as np
 
 TEAMS = ["billing", "delivery", "returns", "technical"]
 FREQUENCIES = [0.4, 0.3, 0.2, 0.1]
-CLARITY = {"email": 2.1, "chat": 1.8, "phone": 1.0}
+SIGNAL = {"email": 2.1, "chat": 1.8, "phone": 1.0}
 OVERCONFIDENCE = 1.7
-TICKETS, MISFILED, OPEN = 1200, 4, 12
+TICKETS, MISFILED, UNLABELLED = 1200, 4, 12
 
 
 def softmax(logits):
@@ -23,17 +23,17 @@ def softmax(logits):
 
 def tickets(random):
     misfiled = random.choice(TICKETS, MISFILED, replace=False)
-    for index in range(TICKETS + OPEN):
-        channel = random.choice(list(CLARITY), p=[0.5, 0.3, 0.2])
+    for index in range(TICKETS + UNLABELLED):
+        channel = random.choice(list(SIGNAL), p=[0.5, 0.3, 0.2])
         team = random.choice(len(TEAMS), p=FREQUENCIES)
-        clues = random.normal(size=len(TEAMS))
-        clues[team] += CLARITY[channel]
-        evidence = np.log(FREQUENCIES) + CLARITY[channel] * clues
-        model = softmax(OVERCONFIDENCE * evidence)
-        team = evidence.argmin() if index in misfiled else team
+        features = random.normal(size=len(TEAMS))
+        features[team] += SIGNAL[channel]
+        logits = np.log(FREQUENCIES) + SIGNAL[channel] * features
+        predicted = softmax(OVERCONFIDENCE * logits)
+        team = logits.argmin() if index in misfiled else team
         label = TEAMS[team] if index < TICKETS else ""
-        probabilities = (f"{probability:.6g}" for probability in model)
-        yield [f"T{1001 + index}", channel, label, TEAMS[model.argmax()], *probabilities]
+        probabilities = (f"{probability:.6g}" for probability in predicted)
+        yield [f"T{1001 + index}", channel, label, TEAMS[predicted.argmax()], *probabilities]
 
 
 if __name__ == "__main__":

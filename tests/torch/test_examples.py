@@ -14,7 +14,7 @@ def test_training_nears_the_entropy_and_distillation_nears_the_teacher(tmp_path,
     train, distil = map(importlib.import_module, ["train", "distil"])
     words, entropy = train.read_words()
 
-    teacher, ours = train.train(words, train.our_loss, steps=60)
+    teacher, ours = train.train(words, train.crossent_loss, steps=60)
     _, theirs = train.train(words, train.pytorch_loss, steps=60)
     assert ours == pytest.approx(theirs, abs=1e-4)
     assert entropy < sum(ours[-10:]) / 10 < entropy + 0.4 < ours[0] - 2

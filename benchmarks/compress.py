@@ -1,14 +1,15 @@
 """`crossent compress`: sizes, times, and the drift that its tolerance must cover.
 
-    python benchmarks/compressing.py commands FILE [--context N]
-    python benchmarks/compressing.py one-stream FILE
-    python benchmarks/compressing.py elsewhere FILE
-    python benchmarks/compressing.py drift FILE...
+    python benchmarks/compress.py commands FILE [--context N]
+    python benchmarks/compress.py one-stream FILE
+    python benchmarks/compress.py portability FILE
+    python benchmarks/compress.py drift FILE...
 
-`commands` times compress, decompress and `crossent text` as whole commands. `one-stream` decodes a
-single segment, by our code and by a plain Transformers loop. `elsewhere` opens a file under other
-arithmetic and with noise. `drift` compares the encoder's log-odds with the decoder's, on a segment
-of each file and on awkward text. All use the default model, unless --model names another.
+`commands` times compress, decompress and `crossent text` as whole processes. `one-stream` decodes
+one segment, beside a plain Transformers loop. `portability` decompresses with other CPU
+instructions and with noise on the logits. `drift` compares the encoder's log-odds with the
+decoder's, on a segment of each file and on awkward text. All use the default model, unless --model
+names another.
 """
 
 import argparse
@@ -28,43 +29,47 @@ from timing import duration, print_header, print_row
 from crossent.coding.compression.encoding import DEFAULT_CONTEXT
 from crossent.lm.defaults import DEFAULT_MODEL
 
-OLD_CPU = {
+SSE_ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
     "ATEN_CPU_CAPABILITY": "default",
     "MKL_CBWR": "COMPATIBLE",
     "ONEDNN_MAX_CPU_ISA": "SSE41",
 }
-SETTINGS = {
+ARITHMETIC = {
     "the same settings": {},
     "AVX2": {"ATEN_CPU_CAPABILITY": "avx2", "MKL_CBWR": "AVX2", "ONEDNN_MAX_CPU_ISA": "AVX2"},
-    "SSE, one thread": OLD_CPU,
+    "SSE, one thread": SSE_ONE_THREAD,
 }
 
 
-def command(*arguments, settings=None):
+def command(*arguments, environment=None):
     """A command's JSON, its seconds and its peak memory in MB."""
     start = time.perf_counter()
-    line = [sys.executable, "-m", "crossent", *map(str, arguments), "--json"]
-    with subprocess.Popen(line, env=os.environ | (settings or {}), stdout=subprocess.PIPE) as child:
+    argv = [sys.executable, "-m", "crossent", *map(str, arguments), "--json"]
+    with subprocess.Popen(
+        argv, env=os.environ | (environment or {}), stdout=subprocess.PIPE
+    ) as child:
         printed, usage = child.stdout.read(), os.wait4(child.pid, 0)[2]
     return json.loads(printed), time.perf_counter() - start, usage.ru_maxrss // 1000
 
 
-def opened(blob, file, model, *options, settings=None):
-    copy = blob.with_suffix("")
-    found = command("decompress", blob, "-f", "--model", model, *options, settings=settings)
+def decompress_and_check(archive, file, model, *options, environment=None):
+    copy = archive.with_suffix("")
+    result = command(
+        "decompress", archive, "-f", "--model", model, *options, environment=environment
+    )
     assert copy.read_bytes() == file.read_bytes()
-    return found
+    return result
 
 
 def commands(files, model, context, folder):
-    blob, options = folder / "file.xent", ["--context", context] * bool(context)
-    there = command("compress", files[0], "-o", blob, "--model", model, *options)
-    print(json.dumps(there[0]))
+    archive, options = folder / "file.xent", ["--context", context] * bool(context)
+    compressed = command("compress", files[0], "-o", archive, "--model", model, *options)
+    print(json.dumps(compressed[0]))
     print_header("Command", "Time", "Tokens a second", "Peak memory")
     for name, run in {
-        "compress": lambda: there,
-        "decompress": lambda: opened(blob, files[0], model),
+        "compress": lambda: compressed,
+        "decompress": lambda: decompress_and_check(archive, files[0], model),
         "text": lambda: command("text", files[0], "--model", model),
     }.items():
         result, seconds, memory = run()
@@ -91,20 +96,27 @@ def one_stream(files, model, context, folder):
     print_row("Transformers", f"{segment.tokens / (time.perf_counter() - start):.1f}")
 
 
-def elsewhere(files, model, context, folder):
+def portability(files, model, context, folder):
     import torch
 
     from crossent import coding
     from crossent.coding.compression import decisions, loading
 
-    blob = folder / "file.xent"
-    command("compress", files[0], "-o", blob, "--model", model)
-    print_row("SSE, one thread", duration(opened(blob, files[0], model, settings=OLD_CPU)[1]))
-    print_row("batches of 3", duration(opened(blob, files[0], model, "--batch-size", 3)[1]))
-    # Every logit is off by all that is tolerated, less room for the true drift.
+    archive = folder / "file.xent"
+    command("compress", files[0], "-o", archive, "--model", model)
+    print_row(
+        "SSE, one thread",
+        duration(decompress_and_check(archive, files[0], model, environment=SSE_ONE_THREAD)[1]),
+    )
+    print_row(
+        "batches of 3",
+        duration(decompress_and_check(archive, files[0], model, "--batch-size", 3)[1]),
+    )
+    # Moving each logit by half the tolerance can move a log-odds by all of it. A little less
+    # leaves room for the real drift.
     module, noise = loading.load(model, None, "cpu").model.module, 0.48 * decisions.TOLERANCE
     module.lm_head.register_forward_hook(lambda _, x, z: z + noise * torch.randn_like(z).sign())
-    assert coding.decompress(blob.read_bytes(), module) == files[0].read_bytes()
+    assert coding.decompress(archive.read_bytes(), module) == files[0].read_bytes()
     print_row(f"every logit moved by {noise}", "opens")
 
 
@@ -121,8 +133,8 @@ def drift(files, model, context, folder):
 
     ours, context = loading.load(model, None, "cpu"), context or DEFAULT_CONTEXT
     texts = [*(file.read_bytes() for file in files), *awkward_texts()]
-    found = [ours.spelling.split(text[: 16 * context], context).ids for text in texts]
-    ids = np.stack([np.resize(each, context) for each in found])
+    token_ids = [ours.spelling.split(text[: 16 * context], context).ids for text in texts]
+    ids = np.stack([np.resize(each, context) for each in token_ids])
     accepted = np.array([ours.path(row) is not None for row in ids])
     whole = np.stack([ours.whole(row).odds for row in ids])
     np.save(folder / "ids.npy", ids)
@@ -131,15 +143,15 @@ def drift(files, model, context, folder):
     )
     print_header("Decoder", "Files", "Awkward text that is accepted", "Refused")
     awkward = np.arange(len(ids)) >= len(files)
-    for name, settings in SETTINGS.items():
-        line = [sys.executable, __file__, "stepwise", folder, "--model", model]
-        subprocess.run(line, env=os.environ | settings, check=True)
+    for name, environment in ARITHMETIC.items():
+        argv = [sys.executable, __file__, "decoder-odds", folder, "--model", model]
+        subprocess.run(argv, env=os.environ | environment, check=True)
         drifts = np.abs(np.log(np.load(folder / "odds.npy") / whole)).max((1, 2))
         kinds = accepted & ~awkward, accepted & awkward, ~accepted
         print_row(name, *(f"{drifts[kind].max(initial=0):.2g}" for kind in kinds))
 
 
-def stepwise(files, model, context, folder):
+def decoder_odds(files, model, context, folder):
     """The decoder's side of `drift`, in a process of its own."""
     from crossent.coding.compression import decisions, loading
 
@@ -151,13 +163,13 @@ def stepwise(files, model, context, folder):
 
 
 if __name__ == "__main__":
-    every = commands, one_stream, elsewhere, drift, stepwise
-    cases = {case.__name__.replace("_", "-"): case for case in every}
+    functions = commands, one_stream, portability, drift, decoder_odds
+    cases = {case.__name__.replace("_", "-"): case for case in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
     parser.add_argument("files", type=Path, nargs="+")
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--context", type=int)
-    given = parser.parse_args()
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        cases[given.case](given.files, given.model, given.context, Path(scratch))
+        cases[arguments.case](arguments.files, arguments.model, arguments.context, Path(scratch))
