@@ -1,16 +1,21 @@
-"""The commands in the README and the manual print what is shown, and the links lead somewhere."""
+"""The manual's commands print what is shown, its links work, and it builds for use offline."""
 
 import doctest
+import importlib
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from command import run
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+REFERENCE = ROOT / "docs/reference.md"
+PUBLIC_MODULES = ["crossent", "crossent.torch", "crossent.text", "crossent.coding"]
 
 
 def commands():
@@ -41,4 +46,29 @@ def test_links(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / file if file else page
         assert target.exists(), file
-        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+        # The reference's anchors exist only once it is built, and the build checks them.
+        if anchor and not target.samefile(REFERENCE):
+            assert anchor in anchors(target), f"{file}#{anchor}"
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    pytest.importorskip("mkdocs")
+    folder = tmp_path_factory.mktemp("manual")
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", folder]
+    subprocess.run(command, cwd=ROOT, check=True)
+    return folder
+
+
+def test_the_reference_has_every_public_name(site):
+    ids = set(re.findall(r' id="([^"]+)"', (site / "reference.html").read_text("utf-8")))
+    modules = map(importlib.import_module, PUBLIC_MODULES)
+    assert {f"{module.__name__}.{name}" for module in modules for name in module.__all__} <= ids
+
+
+def test_no_page_loads_anything_from_the_network(site):
+    remote = re.compile(
+        r"""(?:<link[^>]* href=| src(?:set)?=|url\(|@import )["']?(?:https?:)?//.*"""
+    )
+    for path in [*site.rglob("*.html"), *site.rglob("*.css")]:
+        assert not remote.findall(path.read_text("utf-8")), path.name
