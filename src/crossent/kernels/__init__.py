@@ -1,17 +1,19 @@
 """Rows in, statistics out.
 
-`statistics.py` holds the kernels, each written once in the operations of `operations.py`.
-`kernel.py` sends each call to a back end: `scalar`, `reference`, `cpu` or `tensors`.
+`formulas/` says what is computed, and `backends/` how. A kernel is a formula that picks its back
+end when it is called.
 """
 
-from crossent.kernels.backends.protocol import Labels, Operations, Value
+from crossent.kernels.backends.arguments import Labels
+from crossent.kernels.backends.numpy_dispatch import compile_from, is_compiled
+from crossent.kernels.backends.protocol import Operations, Row, Value
 from crossent.kernels.kernel import Kernel, per_outcome, per_row
-from crossent.kernels.numpy_arrays import compile_from, is_compiled
 
 __all__ = [
     "Kernel",
     "Labels",
     "Operations",
+    "Row",
     "Value",
     "compile_from",
     "is_compiled",

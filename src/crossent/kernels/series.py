@@ -1,4 +1,4 @@
-"""Polynomials that stand in for functions on a short interval."""
+"""Polynomial approximations of exp and log on short intervals."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ import numpy as np
 from crossent.kernels.backends.protocol import Value
 
 NEAR = 0.5
-"""The largest |t| for `excess`."""
+"""The largest |t| for `expm1mx`."""
 
 # For each function: the coefficient of x^k in its Taylor series, its interval, and the number of
 # terms that each precision needs.
 _SERIES = {
     "exp": (lambda k: 1 / factorial(k), (-log(2) / 2, log(2) / 2), {32: 6, 64: 12}),
-    "excess": (lambda k: 1 / factorial(k + 2), (-NEAR, NEAR), {32: 6, 64: 10}),
+    "expm1mx": (lambda k: 1 / factorial(k + 2), (-NEAR, NEAR), {32: 6, 64: 10}),
     "atanh": (lambda k: 0.25**k / (2 * k + 1), (0, (6 - 4 * sqrt(2)) ** 2), {32: 4, 64: 8}),
 }
 
@@ -26,9 +26,9 @@ def exp(r: Value, bits: int, scale: float) -> Value:
     return _polynomial(r, [scale * each for each in _coefficients("exp", bits)])
 
 
-def excess(t: Value, bits: int) -> Value:
-    """e^t − 1 − t."""
-    return t * t * _polynomial(t, _coefficients("excess", bits))
+def expm1mx(t: Value, bits: int) -> Value:
+    """e^t − 1 − t, without cancellation, for |t| up to `NEAR`."""
+    return t * t * _polynomial(t, _coefficients("expm1mx", bits))
 
 
 def log1p(f: Value, bits: int) -> Value:
@@ -56,7 +56,7 @@ def _polynomial(x: Value, coefficients: list[float]) -> Value:
 
 
 def _horner(x: Value, coefficients: list[float]) -> Value:
-    total: Value = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
+    total = x * coefficients[-1] + coefficients[-2]
+    for coefficient in reversed(coefficients[:-2]):
         total = total * x + coefficient
     return total

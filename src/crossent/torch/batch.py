@@ -13,22 +13,22 @@ from torch import Tensor
 from crossent.distributions import Deferred, Rows, is_readable
 from crossent.distributions.reading import deferred_rows
 from crossent.errors import CrossentError, LabelError, ShapeError
+from crossent.internals.torch import assert_in_graph, is_transformed
 from crossent.kernels import Labels
 from crossent.kernels.backends.arguments import arrays_of
-from crossent.kernels.backends.autograd.calls import is_transformed
 from crossent.kernels.backends.autograd.operators import weighted
 from crossent.kernels.backends.protocol import as_tuple
-from crossent.kernels.formulas.training import DIVERGENCES, Soft, Teacher, token_statistics
+from crossent.kernels.formulas.training import DIVERGENCES, SoftTargets, Teacher, token_statistics
 from crossent.torch import tiled
 from crossent.torch.head import check_positive
 from crossent.torch.ranks import check_group, mean_over, sum_over
-from crossent.torch.sharding import check_whole
+from crossent.torch.sharding import check_not_sharded
 
 
 def logit_rows(logits: Any, name: str, softcap: float | None = None) -> Rows:
     """A tensor of logits with the outcomes last, or a head."""
     check_positive(softcap=softcap)
-    check_whole(**{name: logits})
+    check_not_sharded(**{name: logits})
     if isinstance(logits, Deferred):
         rows = deferred_rows(logits)
         if softcap is not None and rows.softcap is not None:
@@ -44,28 +44,28 @@ def logit_rows(logits: Any, name: str, softcap: float | None = None) -> Rows:
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
-    """Logits, with whatever they are judged against."""
+class TokenBatch:
+    """Logits, with their targets or teacher."""
 
     logits: Rows
     labels: Tensor | None = None
-    kept: Tensor | None = None
+    mask: Tensor | None = None
     """Which tokens are not ignored. The labels of the others are 0."""
-    soft: Soft | None = None
+    soft: SoftTargets | None = None
     teacher: Teacher | None = None
 
     @staticmethod
-    def labelled(logits: Rows, target: Tensor | None, ignore_index: int) -> Batch:
-        batch = Batch(logits)
+    def labelled(logits: Rows, target: Tensor | None, ignore_index: int) -> TokenBatch:
+        batch = TokenBatch(logits)
         if target is None:
             return batch
         batch.check_shape(target, "target")
         if target.is_floating_point():
             raise LabelError(f"target must hold class indices, not {target.dtype}")
-        kept = target.long() != ignore_index
-        labels = target.long().where(kept, 0)
+        mask = target.long() != ignore_index
+        labels = target.long().where(mask, 0)
         _check_range(labels, batch.outcomes, ignore_index)
-        return Batch(logits, labels, kept)
+        return TokenBatch(logits, labels, mask)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -83,7 +83,7 @@ class Batch:
     def check_shape(self, tensor: Any, name: str) -> None:
         if not isinstance(tensor, Tensor):
             raise CrossentError(f"{name} must be a tensor, not {type(tensor).__name__}")
-        check_whole(**{name: tensor})
+        check_not_sharded(**{name: tensor})
         if tuple(tensor.shape) != self.shape:
             raise ShapeError(
                 f"{name} has shape {tuple(tensor.shape)}, but logits for {self.outcomes} classes "
@@ -92,7 +92,7 @@ class Batch:
 
     def any(self, condition: Tensor) -> bool:
         """Whether this holds for a token that is not ignored."""
-        return bool(self._kept_only(condition).any())
+        return bool(self._masked(condition).any())
 
     def at_labels(self, by_class: Tensor) -> Tensor:
         """Each token's value, from one for each class."""
@@ -104,11 +104,11 @@ class Batch:
         """Each token's statistics, which are 0 where it is ignored."""
         arguments = self._arguments(names)
         if _is_deferred(arguments):
-            values = tiled.run(token_statistics, arguments, self.kept)
+            values = tiled.run(token_statistics, arguments, self.mask)
         else:
             values = token_statistics(*arguments)
         pairs = zip(names, as_tuple(values), strict=False)
-        return {name: self._kept_only(value) for name, value in pairs}
+        return {name: self._masked(value) for name, value in pairs}
 
     def loss(
         self,
@@ -126,11 +126,11 @@ class Batch:
         """
         _check_reduction(reduction, token_count, group)
         device = self.logits.values.device
-        ones = self._kept_only(torch.ones(self.shape, dtype=self.dtype, device=device))
+        ones = self._masked(torch.ones(self.shape, dtype=self.dtype, device=device))
         if reduction == "mean" and group is None:
             count = _divisor(ones, shares, token_count)
             # A mean over no tokens is 0. Over some, with nothing to divide by, it is NaN.
-            weight = self._kept_only(ones / count.where(count > 0, nan))
+            weight = self._masked(ones / count.where(count > 0, nan))
             return self._weighted(factors, weight, token_weight, summed=True)
         loss = self._weighted(factors, ones, token_weight, summed=reduction != "none")
         if reduction == "mean":
@@ -144,18 +144,18 @@ class Batch:
     ) -> Tensor:
         if token_weight is not None:
             self.check_shape(token_weight, "token_weight")
-            weight = weight * self._kept_only(token_weight)
+            weight = weight * self._masked(token_weight)
 
         weights = tuple([weight * factor for factor in factors.values()])
         arguments = self._arguments(list(factors))
         if summed and _is_deferred(arguments):
             unweighted = (None,) * (len(arguments[0]) - len(weights))
-            return tiled.total(token_statistics, arguments, weights + unweighted, self.kept)
+            return tiled.total(token_statistics, arguments, weights + unweighted, self.mask)
         losses = weighted(weights, list(self.statistics(list(factors)).values()))
         return losses.sum() if summed else losses
 
-    def _kept_only(self, values: Tensor) -> Tensor:
-        return values if self.kept is None else values.where(self.kept, 0)
+    def _masked(self, values: Tensor) -> Tensor:
+        return values if self.mask is None else values.where(self.mask, 0)
 
     def _arguments(self, wanted: Sequence[str]) -> tuple[Any, ...]:
         """The kernel's arguments. After the names wanted come those that the gradient needs."""
@@ -174,7 +174,7 @@ def _check_reduction(reduction: str, token_count: Any, group: Any) -> None:
     if group is not None and reduction == "none":
         raise CrossentError("group takes a mean or a sum over the ranks, but reduction is 'none'")
     check_group(group)
-    check_whole(token_count=token_count)
+    check_not_sharded(token_count=token_count)
 
 
 def _divisor(ones: Tensor, shares: Tensor | None, token_count: Any) -> Tensor:
@@ -196,7 +196,7 @@ def _check_range(labels: Tensor, classes: int, ignore_index: int) -> None:
         return
     wrong = (labels < 0) | (labels >= classes)
     if torch.compiler.is_compiling() and not is_transformed():
-        torch._assert_async(~wrong.any(), "a target is out of bounds for the number of classes")
+        assert_in_graph(~wrong.any(), "a target is out of bounds for the number of classes")
     elif is_readable(labels) and wrong.any():
         place = wrong.nonzero()[0].tolist()
         raise LabelError(

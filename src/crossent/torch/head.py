@@ -12,10 +12,10 @@ from torch import Tensor
 
 from crossent.errors import CrossentError, ShapeError
 from crossent.kernels.backends.autograd import launch
-from crossent.kernels.backends.cuda import products as gpu_products
-from crossent.torch import products, tiled
-from crossent.torch.sharding import check_whole
-from crossent.torch.tiles import Source, Tile
+from crossent.kernels.backends.protocol import Backend
+from crossent.torch import cuda_products, products, tiled
+from crossent.torch.sharding import check_not_sharded
+from crossent.torch.tiles import Tile, TileSource
 
 TILE_BYTES = 2**27
 # Each tile reads and writes the whole gradient of the weights: on a GPU, thousands of rows pay.
@@ -23,7 +23,7 @@ GPU_TILE_BYTES = 2**30
 
 
 @dataclass(frozen=True, eq=False)
-class Head(Source):
+class Head(TileSource):
     """The logits softcap·tanh(scale·(hidden @ weight.T + bias)/softcap), a tile of rows at a time.
 
     `hidden` is (..., features), `weight` is (outcomes, features) and `bias` is (outcomes,). A tile
@@ -51,7 +51,7 @@ class Head(Source):
             raise CrossentError(
                 "a Head takes tensors, such as Head(hidden, layer.weight, layer.bias)"
             )
-        check_whole(hidden=hidden, weight=weight, bias=bias)
+        check_not_sharded(hidden=hidden, weight=weight, bias=bias)
         if weight.ndim != 2 or hidden.shape[-1:] != weight.shape[1:] or not len(weight):
             raise ShapeError(
                 f"hidden has shape {tuple(hidden.shape)} and weight has {tuple(weight.shape)}, but "
@@ -78,7 +78,7 @@ class Head(Source):
     def logits(self) -> Tensor:
         return scaled_and_capped(self.whole(), self.scale, self.softcap)
 
-    def back_end(self) -> Any:
+    def back_end(self) -> Backend:
         return tiled
 
     def prepared(self, batch: tuple[int, ...]) -> Head:
@@ -105,18 +105,18 @@ class Head(Source):
     def fill(self, logits: Tensor, tile: Tile) -> None:
         self._products.fill_logits(logits, tile.take(self.hidden), self.weight, self.bias)
 
-    def add_gradients(self, totals: dict[int, Tensor], slopes: Tensor, tile: Tile) -> None:
+    def add_gradients(self, totals: dict[int, Tensor], grads: Tensor, tile: Tile) -> None:
         hidden, weight, bias = (totals.get(id(part)) for part in self.parts()[:3])
         if hidden is not None:
-            tile.put(hidden, self._products.hidden_gradient(slopes, self.weight))
+            tile.put(hidden, self._products.hidden_gradient(grads, self.weight))
         if weight is not None:
-            self._products.add_weight_gradient(weight, slopes, tile.take(self.hidden))
+            self._products.add_weight_gradient(weight, grads, tile.take(self.hidden))
         if bias is not None:
-            self._products.add_bias_gradient(bias, slopes)
+            self._products.add_bias_gradient(bias, grads)
 
     @property
     def _products(self) -> Any:
-        return gpu_products if launch.uses_triton(self.device) else products
+        return cuda_products if launch.uses_triton(self.device) else products
 
 
 def default_tile_bytes(device: torch.device) -> int:

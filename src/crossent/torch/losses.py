@@ -11,12 +11,12 @@ from torch.nn import functional
 
 from crossent.distributions import Deferred, Rows
 from crossent.errors import CrossentError, ShapeError
-from crossent.kernels.backends.autograd.calls import is_transformed
-from crossent.kernels.formulas.training import Soft
-from crossent.torch.batch import Batch, logit_rows
+from crossent.internals.torch import is_transformed
+from crossent.kernels.formulas.training import SoftTargets
+from crossent.torch.batch import TokenBatch, logit_rows
 from crossent.torch.head import Head, autocast_dtype
 from crossent.torch.ranks import KeptGroup, check_group, mean_over
-from crossent.torch.sharding import check_whole
+from crossent.torch.sharding import check_not_sharded
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
@@ -53,7 +53,7 @@ def cross_entropy(
     tensor(0.6931)
     """
     if size_average is not None or reduce is not None:
-        reduction = torch.nn._reduction.legacy_get_string(size_average, reduce)
+        reduction = torch.nn.NLLLoss(size_average=size_average, reduce=reduce).reduction
     if not 0 <= label_smoothing <= 1:
         raise CrossentError(f"label_smoothing must lie between 0 and 1, not {label_smoothing!r}")
     plain = not z_loss and softcap is None and token_weight is None and token_count is None
@@ -71,26 +71,25 @@ def cross_entropy(
     logits = logit_rows(_classes_last(input), "input", softcap)
     if target is None:
         raise CrossentError("target must be a tensor, not None")
-    check_whole(target=target, weight=weight)
+    check_not_sharded(target=target, weight=weight)
     classes = logits.values.shape[-1]
     if weight is not None and (not isinstance(weight, Tensor) or weight.shape != (classes,)):
         raise ShapeError(f"weight must be a tensor with a value for each of the {classes} classes")
     class_weights = None if weight is None else Rows(weight)
-    smoothing = Soft(
-        None, 1 - float(label_smoothing), float(label_smoothing) / classes, class_weights
-    )
+    hard = 1 - float(label_smoothing)
+    smoothing = SoftTargets(None, hard, float(label_smoothing) / classes, class_weights)
     factors: dict[str, Any] = {"z_loss": z_loss} if z_loss else {}
     shares = None
     if isinstance(target, Tensor) and target.is_floating_point() and target.shape == input.shape:
         if ignore_index >= 0:
             raise CrossentError("ignore_index applies to class indices, not to soft targets")
         soft = target if isinstance(input, Deferred) else _classes_last(target)
-        batch = Batch(logits, soft=smoothing._replace(p=Rows(soft)))
+        batch = TokenBatch(logits, soft=smoothing._replace(p=Rows(soft)))
     else:
-        batch = Batch.labelled(logits, target, ignore_index)
+        batch = TokenBatch.labelled(logits, target, ignore_index)
         batch = replace(batch, soft=smoothing if label_smoothing else None)
         shares = None if weight is None else batch.at_labels(weight)
-        factors["nll"] = smoothing.factor if shares is None else smoothing.factor * shares
+        factors["nll"] = hard if shares is None else hard * shares
     if batch.soft is not None:
         factors["soft"] = 1.0
     loss = batch.loss(factors, reduction, token_weight, token_count, shares, group)

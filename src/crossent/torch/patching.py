@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from crossent.internals.torch import forward_pre_hooks, is_dtensor, is_under_fsdp, uncompiled
 from crossent.torch import sharding
-from crossent.torch.batch import Batch, logit_rows
+from crossent.torch.batch import TokenBatch, logit_rows
 from crossent.torch.probing import (
     OutputLayer,
     output_layer,
@@ -47,7 +48,7 @@ def patch(model: Model, *, eval_logits: bool = True, group: ProcessGroup | None 
     earlier = getattr(getattr(causal, "loss_function", None), "__self__", None)
     if isinstance(earlier, _Hooks):
         earlier.detach(causal)
-    hooks = (_install_on_stand_ins if sharding.lacks_weights(causal) else _install)(causal)
+    hooks = (_install_on_random_weights if sharding.lacks_weights(causal) else _install)(causal)
     hooks.eval_logits, hooks.group = eval_logits, kept_group
     return model
 
@@ -56,8 +57,8 @@ def _unwrapped(model: Any) -> Any:
     """The causal model that DDP, `torch.compile` or PEFT runs."""
     if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
         return _unwrapped(model.module)
-    if hasattr(model, "_orig_mod"):
-        return _unwrapped(model._orig_mod)
+    if uncompiled(model) is not model:
+        return _unwrapped(uncompiled(model))
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
@@ -81,21 +82,24 @@ def _install(model: Any) -> _Hooks:
     return hooks
 
 
-def _install_on_stand_ins(model: Any) -> _Hooks:
+def _install_on_random_weights(model: Any) -> _Hooks:
     """To gather a sharded model's weights would take collectives that nobody asked for."""
-    split = any(map(sharding.is_sharded, model.parameters()))
-    if split and not any(map(sharding.is_under_fsdp, model.modules())):
+    split = any(map(is_dtensor, model.parameters()))
+    if split and not any(map(is_under_fsdp, model.modules())):
         raise refusal(model, "it is split by tensor parallelism")
-    with sharding.stand_ins(model, seed=0):
+    with sharding.random_weights(model, seed=0):
         first = output_layer(model)
-    with sharding.stand_ins(model, seed=1):
+    with sharding.random_weights(model, seed=1):
         if output_layer(model) != first:
             raise refusal(model, "the scale of its logits depends on its weights")
         return _install(model)
 
 
 class _Hooks:
-    """Methods, not closures, so that a copy of the model gets hooks of its own."""
+    """Methods, not closures, so that a copy of the model gets hooks of its own.
+
+    A model that was saved whole names this class, its methods and its attributes: keep them.
+    """
 
     def __init__(self, model: Any, layer: OutputLayer) -> None:
         self.own_loss, self.eval_logits, self.group = model.loss_function, False, KeptGroup(None)
@@ -126,9 +130,9 @@ class _Hooks:
 
     def is_plain(self, linear: Any) -> bool:
         """Whether no hook changes the layer's result. Only whole weights can show that."""
-        if len(sharding.foreign_hooks(linear._forward_hooks)) == 1:
+        if len(sharding.foreign_hooks(linear)) == 1:
             return True
-        if type(linear) is not nn.Linear or sharding.is_sharded(linear.weight):
+        if type(linear) is not nn.Linear or is_dtensor(linear.weight):
             return False
         token = linear.weight.new_ones(1, 1, linear.in_features)
         with torch.no_grad():
@@ -143,16 +147,16 @@ class _Hooks:
         if not sharding.is_linear(linear):  # It has since been wrapped, as by an adapter.
             return
         # Resizing the vocabulary makes a new layer.
-        if list(linear._forward_pre_hooks)[-1:] != [self.pre_hook_id]:
+        if list(forward_pre_hooks(linear))[-1:] != [self.pre_hook_id]:
             self.hook_into(self.layer._replace(linear=linear))
         _CALL.active = self.is_plain(linear)
 
     def keep_hidden(self, linear: Any, args: tuple[Tensor]) -> tuple[Tensor] | None:
         # A weight that is sharded even now is split by tensor parallelism.
-        if not getattr(_CALL, "active", False) or sharding.is_sharded(linear.weight):
+        if not getattr(_CALL, "active", False) or is_dtensor(linear.weight):
             return None
         head = _CALL.head = self.layer._replace(linear=linear).head(args[0])
-        if sharding.is_under_fsdp(linear):
+        if is_under_fsdp(linear):
             # FSDP may free the weights as soon as the layer has run.
             bias = None if head.bias is None else head.bias.clone()
             _CALL.copy = replace(head, weight=head.weight.clone(), bias=bias)
@@ -161,7 +165,7 @@ class _Hooks:
     def anchor(self, linear: Any, args: Any, output: Tensor) -> Any:
         if getattr(_CALL, "copy", None) is None:
             return None
-        return sharding.Anchored.apply(output.detach(), _CALL.head.hidden, _CALL.head.weight)
+        return sharding.GradientAnchor.apply(output.detach(), _CALL.head.hidden, _CALL.head.weight)
 
     def loss(
         self,
@@ -185,7 +189,7 @@ class _Hooks:
         if shift_labels is None:
             shift_labels = nn.functional.pad(labels, (0, 1), value=ignore_index)[..., 1:]
         target = shift_labels.reshape(source.shape[:-1]).to(source.device)
-        batch = Batch.labelled(logit_rows(source, "logits"), target, ignore_index)
+        batch = TokenBatch.labelled(logit_rows(source, "logits"), target, ignore_index)
         # Where `Trainer` gives each of n ranks the count of them all, the group adds up n times
         # that count, and `Trainer` multiplies the loss by n. So the count applies once either way.
         loss = batch.loss({"nll": 1.0}, "mean", None, num_items_in_batch, group=group)

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from crossent.internals.torch import onednn_linear, onednn_pack, view_base
+
 # A block of so many outcomes keeps each product's result in the cache until it has been used.
 _BLOCK = 2048
 # oneDNN adds a block's terms one after another, and longer runs round more than MKL does.
@@ -26,24 +28,24 @@ def fill_logits(logits: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | N
         logits[:, block] = linear(hidden, weight[block], None if bias is None else bias[block])
 
 
-def hidden_gradient(slopes: Tensor, weight: Tensor) -> Tensor:
-    if slopes.dtype == torch.bfloat16:
+def hidden_gradient(grads: Tensor, weight: Tensor) -> Tensor:
+    if grads.dtype == torch.bfloat16:
         # In one product, the sum over the outcomes is rounded once.
-        return slopes @ weight
-    total = slopes.new_zeros(len(slopes), weight.shape[1])
+        return grads @ weight
+    total = grads.new_zeros(len(grads), weight.shape[1])
     for block in _blocks(weight, _SUMMED_BLOCK):
-        total += linear(slopes[:, block], weight[block].T)
+        total += linear(grads[:, block], weight[block].T)
     return total
 
 
-def add_weight_gradient(total: Tensor, slopes: Tensor, hidden: Tensor) -> None:
-    hidden = hidden.to(slopes.dtype)
+def add_weight_gradient(total: Tensor, grads: Tensor, hidden: Tensor) -> None:
+    hidden = hidden.to(grads.dtype)
     for block in _blocks(total):
-        total[block] += linear(slopes[:, block].T, hidden.T)
+        total[block] += linear(grads[:, block].T, hidden.T)
 
 
-def add_bias_gradient(total: Tensor, slopes: Tensor) -> None:
-    total += slopes.sum(0)
+def add_bias_gradient(total: Tensor, grads: Tensor) -> None:
+    total += grads.sum(0)
 
 
 def _blocks(weight: Tensor, size: int = _BLOCK) -> Iterator[slice]:
@@ -68,10 +70,6 @@ def has_onednn(inputs: Tensor) -> bool:
     return bool(inputs.dtype == torch.float32 and onednn.is_available() and onednn.enabled)
 
 
-def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")  # type: ignore[no-any-return]
-
-
 class Packing:
     """`linear` for a few rows at a time, again and again with the same weights.
 
@@ -83,11 +81,10 @@ class Packing:
 
     def __call__(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         # A weight that is worked out anew for each call would be packed anew, and never let go.
-        owner = weight if weight._base is None else weight._base
+        owner = view_base(weight)
         if not (isinstance(owner, torch.nn.Parameter) and has_onednn(inputs)):
             return linear(inputs, weight, bias)
         key = weight.data_ptr(), weight.shape, weight.stride()
         if key not in self._packed:
-            packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), len(inputs))
-            self._packed[key] = packed, owner
+            self._packed[key] = onednn_pack(weight, len(inputs)), owner
         return onednn_linear(inputs, self._packed[key][0], bias)

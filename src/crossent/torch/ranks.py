@@ -53,8 +53,8 @@ class _AllReduce(torch.autograd.Function):
         ctx.ranks = distributed.get_world_size(inputs[1])
 
     @staticmethod
-    def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor, None]:
-        return slopes * ctx.ranks, None
+    def backward(ctx: Any, grads: Tensor) -> tuple[Tensor, None]:
+        return grads * ctx.ranks, None
 
 
 class KeptGroup:

@@ -10,19 +10,22 @@ import torch
 from torch import Tensor, nn
 
 from crossent.errors import CrossentError
+from crossent.internals.torch import (
+    forward_hooks,
+    forward_pre_hooks,
+    is_dtensor,
+    is_from_distributed,
+    is_under_fsdp,
+    tensor_slots,
+)
 
-# The spread of a new transformer's matrices. It gives logits of about 1 at the usual widths.
-_SPREAD = 0.02
+# As in a new transformer. It gives logits of about 1 at the usual widths.
+_INIT_STD = 0.02
 
 
-def is_sharded(tensor: Any) -> bool:
-    """Whether this is a `DTensor`, whose module takes most of a second to import."""
-    return type(tensor).__name__ == "DTensor"
-
-
-def check_whole(**tensors: Any) -> None:
+def check_not_sharded(**tensors: Any) -> None:
     for name, tensor in tensors.items():
-        if is_sharded(tensor):
+        if is_dtensor(tensor):
             raise CrossentError(
                 f"{name} is a DTensor, but must be a plain tensor. Under fully_shard, compute the "
                 "loss in the forward of the module that owns the weights, where they are whole. "
@@ -30,27 +33,18 @@ def check_whole(**tensors: Any) -> None:
             )
 
 
-def is_under_fsdp(module: Any) -> bool:
-    """`replicate` does not mark the modules that it manages, but it does change their class."""
-    return getattr(module, "_is_fsdp_managed_module", False) or hasattr(module, "_get_fsdp_state")
-
-
 def is_linear(layer: Any) -> bool:
     """Whether this is a `Linear`, or the subclass that `fully_shard` turns one into."""
-    kinds = [kind for kind in type(layer).__mro__ if not _is_from_distributed(kind)]
+    kinds = [kind for kind in type(layer).__mro__ if not is_from_distributed(kind)]
     return kinds[0] is nn.Linear
 
 
-def foreign_hooks(hooks: dict[int, Any]) -> list[Any]:
-    """The hooks that are not there to gather and free weights."""
-    return [hook for hook in hooks.values() if not _is_from_distributed(hook)]
+def foreign_hooks(module: nn.Module) -> list[Any]:
+    """The module's forward hooks, but for those of FSDP."""
+    return [hook for hook in forward_hooks(module).values() if not is_from_distributed(hook)]
 
 
-def _is_from_distributed(thing: Any) -> bool:
-    return (getattr(thing, "__module__", "") or "").startswith("torch.distributed.")
-
-
-class Anchored(torch.autograd.Function):
+class GradientAnchor(torch.autograd.Function):
     """The first tensor, made to come before the others in the backward pass. It costs nothing.
 
     FSDP gathers a layer's weights again when the backward pass reaches that layer's output. So the
@@ -66,18 +60,18 @@ class Anchored(torch.autograd.Function):
         pass
 
     @staticmethod
-    def backward(ctx: Any, slopes: Tensor) -> tuple[None, None, None]:
+    def backward(ctx: Any, grads: Tensor) -> tuple[None, None, None]:
         return None, None, None
 
 
 def lacks_weights(model: nn.Module) -> bool:
     """Whether the model cannot run here without a collective, or has no values yet."""
-    absent = any(is_sharded(each) or each.is_meta for each in model.parameters())
+    absent = any(is_dtensor(each) or each.is_meta for each in model.parameters())
     return absent or any(map(is_under_fsdp, model.modules()))
 
 
 @contextmanager
-def stand_ins(model: nn.Module, seed: int) -> Iterator[None]:
+def random_weights(model: nn.Module, seed: int) -> Iterator[None]:
     """Run a model on random weights and without FSDP's hooks, and then put everything back."""
     with ExitStack() as stack:
 
@@ -85,17 +79,18 @@ def stand_ins(model: nn.Module, seed: int) -> Iterator[None]:
             stack.callback(table.__setitem__, key, table[key])
             table[key] = value
 
-        weights = _RandomWeights(list(model.parameters()), seed)
+        parameters = {id(each): each for each in model.parameters()}
+        weights = _RandomWeights(list(parameters.values()), seed)
         for module in model.modules():
-            for name, parameter in module._parameters.items():
-                if parameter is not None:
-                    swap(module._parameters, name, nn.Parameter(weights.like(parameter), False))
-            for name, buffer in module._buffers.items():
-                if buffer is not None and (buffer.is_meta or is_sharded(buffer)):
-                    swap(module._buffers, name, weights.like(buffer))
-            for hooks in (module._forward_pre_hooks, module._forward_hooks):
+            for table, name in list(tensor_slots(module)):
+                tensor = table[name]
+                if id(tensor) in parameters:
+                    swap(table, name, nn.Parameter(weights.like(tensor), False))
+                elif tensor.is_meta or is_dtensor(tensor):
+                    swap(table, name, weights.like(tensor))
+            for hooks in (forward_pre_hooks(module), forward_hooks(module)):
                 for key, hook in hooks.items():
-                    if _is_from_distributed(hook):
+                    if is_from_distributed(hook):
                         swap(hooks, key, lambda *arguments: None)
         yield
 
@@ -106,13 +101,13 @@ class _RandomWeights:
     def __init__(self, parameters: list[Any], seed: int) -> None:
         first = parameters[0]
         # An offloaded shard waits on the CPU for the device of its mesh.
-        meshes = [each.device_mesh.device_type for each in parameters if is_sharded(each)]
+        meshes = [each.device_mesh.device_type for each in parameters if is_dtensor(each)]
         device = "cpu" if first.is_meta else meshes[0] if meshes else first.device
         self.random = torch.Generator(device).manual_seed(seed)
         self.shared = torch.empty(
             max(map(torch.numel, parameters)), dtype=first.dtype, device=device
         )
-        self.shared.normal_(0, _SPREAD, generator=self.random)
+        self.shared.normal_(0, _INIT_STD, generator=self.random)
 
     def like(self, tensor: Tensor) -> Tensor:
         if not tensor.is_floating_point():

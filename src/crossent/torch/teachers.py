@@ -11,12 +11,13 @@ from torch import Tensor
 
 from crossent.distributions import Rows, dtype_name, is_readable, sum_tolerance
 from crossent.errors import CrossentError, DistributionError, LabelError, ShapeError
+from crossent.kernels.backends.protocol import Backend
 from crossent.kernels.formulas.training import Teacher
 from crossent.torch import tiled
-from crossent.torch.batch import Batch, logit_rows
+from crossent.torch.batch import TokenBatch, logit_rows
 from crossent.torch.head import check_positive, default_tile_bytes
-from crossent.torch.sharding import check_whole
-from crossent.torch.tiles import Source, Tile
+from crossent.torch.sharding import check_not_sharded
+from crossent.torch.tiles import Tile, TileSource
 
 
 class TopK(NamedTuple):
@@ -30,11 +31,11 @@ class TopK(NamedTuple):
     indices: Tensor
 
 
-def read_teacher(teacher: Any, batch: Batch, temperature: float) -> Teacher:
+def read_teacher(teacher: Any, batch: TokenBatch, temperature: float) -> Teacher:
     check_positive(temperature=temperature)
     remainder = None
     if isinstance(teacher, TopK):
-        rows, remainder = _listed(teacher, batch)
+        rows, remainder = _read_top_k(teacher, batch)
     else:
         rows = logit_rows(teacher, "teacher")
     theirs, ours = tuple(rows.values.shape), tuple(batch.logits.values.shape)
@@ -43,12 +44,12 @@ def read_teacher(teacher: Any, batch: Batch, temperature: float) -> Teacher:
     return Teacher(rows, 1 / float(temperature), remainder)
 
 
-def _listed(teacher: TopK, batch: Batch) -> tuple[Rows, Tensor]:
+def _read_top_k(teacher: TopK, batch: TokenBatch) -> tuple[Rows, Tensor]:
     """The teacher as rows with NaN for what it does not list, and the log of the mass of that."""
     stored, indices = teacher
     if not isinstance(stored, Tensor) or not isinstance(indices, Tensor):
         raise CrossentError("TopK takes two tensors: log-probabilities, and then indices")
-    check_whole(log_probabilities=stored, indices=indices)
+    check_not_sharded(log_probabilities=stored, indices=indices)
     if (
         stored.shape != indices.shape
         or indices.shape[:-1] != batch.shape
@@ -75,7 +76,7 @@ def _listed(teacher: TopK, batch: Batch) -> tuple[Rows, Tensor]:
                 "the probabilities in TopK sum to more than 1. Take log_softmax before topk."
             )
     remainder = _remainder(logs, mass, torch.finfo(stored.dtype).eps, batch.outcomes)
-    listed = Listed(logs, indices.long().clamp(0, batch.outcomes - 1), batch.outcomes)
+    listed = ScatteredLogits(logs, indices.long().clamp(0, batch.outcomes - 1), batch.outcomes)
     return Rows(listed, "logits"), torch.where(known & ~excessive, remainder, nan)
 
 
@@ -92,7 +93,7 @@ def _remainder(logs: Tensor, mass: Tensor, rounding: float, outcomes: int) -> Te
 
 
 @dataclass(frozen=True, eq=False)
-class Listed(Source):
+class ScatteredLogits(TileSource):
     """Log-probabilities at some outcomes, and NaN at the others."""
 
     logs: Tensor
@@ -109,7 +110,7 @@ class Listed(Source):
     def whole(self) -> Tensor:
         return self.logs.new_full(self.shape, nan).scatter(-1, self.indices, self.logs)
 
-    def back_end(self) -> Any:
+    def back_end(self) -> Backend:
         return tiled
 
     def tile_dtype(self) -> torch.dtype:

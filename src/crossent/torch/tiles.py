@@ -1,4 +1,4 @@
-"""A kernel and its gradient, run a tile of rows at a time on logits that are never stored whole."""
+"""A formula and its gradient, a tile of rows at a time, on logits that are never stored whole."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from crossent.distributions import Deferred
-from crossent.kernels import Kernel
-from crossent.kernels.backends.arguments import Role, converted, full_shape, leaves
+from crossent.kernels.backends.arguments import Arguments, Role, full_shape, leaves, map_leaves
 from crossent.kernels.backends.autograd import launch
+from crossent.kernels.backends.protocol import Formula
 
-# At this slope, float16 keeps all its digits for probabilities down to 1e-6, and has room for a
-# gradient that is a thousand times its slope.
-_FLOAT16_SLOPE = 64.0
+# With the largest output gradient scaled to this, float16 keeps all its digits for probabilities
+# down to 1e-6, and has room for a logit's gradient that is a thousand times as large.
+_FLOAT16_GRAD = 64.0
 
 
 class Tile:
@@ -45,10 +45,10 @@ class Tile:
         return tensor.view(prod(self.batch), *tensor.shape[len(self.batch) :])
 
 
-class Source(Deferred):
+class TileSource(Deferred):
     """Deferred logits that can be computed by the tile."""
 
-    def prepared(self, batch: tuple[int, ...]) -> Source:
+    def prepared(self, batch: tuple[int, ...]) -> TileSource:
         """These logits with these batch axes, ready for `fill`."""
         return self
 
@@ -62,80 +62,82 @@ class Source(Deferred):
     @abstractmethod
     def fill(self, logits: Tensor, tile: Tile) -> None: ...
 
-    def add_gradients(self, totals: dict[int, Tensor], slopes: Tensor, tile: Tile) -> None:
+    def add_gradients(self, totals: dict[int, Tensor], grads: Tensor, tile: Tile) -> None:
         """Given the gradient of a tile's logits, add those of the parts whose `id` has a total."""
         raise NotImplementedError(f"{type(self).__name__} has no gradient")
 
 
 def sweep(
-    kernel: Kernel,
-    arguments: tuple[Any, ...],
-    kept: Tensor | None,
-    slopes: Sequence[Tensor | None],
+    formula: Formula,
+    arguments: Arguments,
+    mask: Tensor | None,
+    grads: Sequence[Tensor | None],
     wanted: Sequence[Tensor],
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """The kernel's outputs, and the gradients of the wanted tensors given the outputs' slopes.
+    """The formula's outputs, and the gradients of the wanted tensors given those of the outputs.
 
-    Every tensor has all the batch axes or none. Rows that are not kept have outputs of 0, and no
+    Every tensor has all the batch axes or none. Rows outside the mask have outputs of 0, and no
     gradient. The gradients are in the working precision.
     """
-    sources = [leaf for leaf, _ in leaves(arguments) if isinstance(leaf, Source)]
+    sources = [leaf for leaf, _ in leaves(arguments) if isinstance(leaf, TileSource)]
     if not launch.uses_triton(sources[0].device):
-        return _sweep(kernel, arguments, sources, kept, slopes, wanted)
+        return _sweep(formula, arguments, sources, mask, grads, wanted)
 
-    # To count the kept rows, the host would wait for the GPU. So all are computed, and masked.
+    # To select rows, the host would wait for the GPU. So all are computed, and then masked.
     def masked(values: Tensor) -> Tensor:
-        return values if kept is None else values.where(kept, 0)
+        return values if mask is None else values.where(mask, 0)
 
-    slopes = [None if slope is None else masked(slope) for slope in slopes]
-    lift = _lift(sources, slopes) if wanted else None
-    if lift is not None:
-        slopes = [None if slope is None else slope * lift for slope in slopes]
-    values, gradients = _sweep(kernel, arguments, sources, None, slopes, wanted)
-    return list(map(masked, values)), [g if lift is None else g.div_(lift) for g in gradients]
+    grads = [None if grad is None else masked(grad) for grad in grads]
+    loss_scale = _loss_scale(sources, grads) if wanted else None
+    if loss_scale is not None:
+        grads = [None if grad is None else grad * loss_scale for grad in grads]
+    values, gradients = _sweep(formula, arguments, sources, None, grads, wanted)
+    return list(map(masked, values)), [
+        g if loss_scale is None else g.div_(loss_scale) for g in gradients
+    ]
 
 
-def _lift(sources: list[Source], slopes: Sequence[Tensor | None]) -> Tensor | None:
+def _loss_scale(sources: list[TileSource], grads: Sequence[Tensor | None]) -> Tensor | None:
     """The factor that keeps a gradient from underflowing, if a tile is in float16.
 
     A loss scaler cannot do that: its scale arrives in the backward pass, when the tile has gone.
     """
-    given = [slope for slope in slopes if slope is not None and slope.numel()]
+    given = [grad for grad in grads if grad is not None and grad.numel()]
     if not given or all(source.tile_dtype() != torch.float16 for source in sources):
         return None
-    return _FLOAT16_SLOPE / torch.stack(given).abs().sum(0).max().clamp(min=1e-30)
+    return _FLOAT16_GRAD / torch.stack(given).abs().sum(0).max().clamp(min=1e-30)
 
 
 def _sweep(
-    kernel: Kernel,
-    arguments: tuple[Any, ...],
-    sources: list[Source],
-    kept: Tensor | None,
-    slopes: Sequence[Tensor | None],
+    formula: Formula,
+    arguments: Arguments,
+    sources: list[TileSource],
+    mask: Tensor | None,
+    grads: Sequence[Tensor | None],
     wanted: Sequence[Tensor],
 ) -> tuple[list[Tensor], list[Tensor]]:
     *shape, outcomes = full_shape(arguments)
     batch, dtype = tuple(shape), launch.working_dtype(arguments)
     device = sources[0].device
     values = [
-        torch.zeros(batch, dtype=dtype, device=device) for _ in range(kernel.outputs(arguments))
+        torch.zeros(batch, dtype=dtype, device=device) for _ in range(formula.outputs(arguments))
     ]
     totals = {id(each): _allocate(each.shape, dtype, device).zero_() for each in wanted}
-    tiles = list(_tiles(batch, kept, min(source.tile_rows() for source in sources)))
-    most = max((tile.size for tile in tiles), default=0)
-    buffers = {id(each): _buffer(most, outcomes, each.tile_dtype(), device) for each in sources}
+    tiles = list(_tiles(batch, mask, min(source.tile_rows() for source in sources)))
+    max_rows = max((tile.size for tile in tiles), default=0)
+    buffers = {id(each): _buffer(max_rows, outcomes, each.tile_dtype(), device) for each in sources}
 
     for tile in tiles:
         taken, needed = _take(arguments, tile, buffers, totals)
-        found = launch.evaluate(kernel, taken)
+        found = launch.evaluate(formula, taken)
         for value, part in zip(values, found, strict=True):
             tile.put(value, part)
-        tile_slopes = [None if slope is None else tile.take(slope) for slope in slopes]
+        tile_grads = [None if grad is None else tile.take(grad) for grad in grads]
         for number, (leaf, part) in enumerate(needed, 1):
             # The last gradient may replace its logits, which nothing reads again.
-            spare = number == len(needed) and isinstance(leaf, Source)
-            gradient = launch.gradient(kernel, taken, part, tile_slopes, found, overwrite=spare)
-            if isinstance(leaf, Source):
+            spare = number == len(needed) and isinstance(leaf, TileSource)
+            gradient = launch.gradient(formula, taken, part, tile_grads, found, overwrite=spare)
+            if isinstance(leaf, TileSource):
                 leaf.add_gradients(totals, gradient, tile)
             elif part is leaf:
                 totals[id(leaf)] += gradient
@@ -154,24 +156,24 @@ def _buffer(rows: int, outcomes: int, dtype: torch.dtype, device: torch.device) 
     return _allocate((rows, outcomes + padding), dtype, device)[:, :outcomes]
 
 
-def _tiles(batch: tuple[int, ...], kept: Tensor | None, most: int) -> Iterator[Tile]:
-    """The kept rows, in tiles of even size."""
-    index = None if kept is None or kept.all() else kept.flatten().nonzero()[:, 0]
+def _tiles(batch: tuple[int, ...], mask: Tensor | None, max_rows: int) -> Iterator[Tile]:
+    """The rows in the mask, in tiles of even size."""
+    index = None if mask is None or mask.all() else mask.flatten().nonzero()[:, 0]
     rows = prod(batch) if index is None else len(index)
-    count = -(-rows // most)
+    count = -(-rows // max_rows)
     for number in range(count):
         start, stop = rows * number // count, rows * (number + 1) // count
         yield Tile(batch, slice(start, stop) if index is None else index[start:stop], stop - start)
 
 
 def _take(
-    arguments: tuple[Any, ...], tile: Tile, buffers: dict[int, Tensor], totals: dict[int, Tensor]
+    arguments: Arguments, tile: Tile, buffers: dict[int, Tensor], totals: dict[int, Tensor]
 ) -> tuple[tuple[Any, ...], list[tuple[Any, Tensor]]]:
     """The arguments for one tile, and each leaf that needs a gradient with its part of the tile."""
     needed = []
 
     def take(leaf: Any, role: Role) -> Any:
-        if isinstance(leaf, Source):
+        if isinstance(leaf, TileSource):
             part = buffers[id(leaf)][: tile.size]
             leaf.fill(part, tile)
             made_from = leaf.parts()
@@ -182,7 +184,7 @@ def _take(
             needed.append((leaf, part))
         return part
 
-    return converted(arguments, take), needed
+    return map_leaves(arguments, take), needed
 
 
 def has_batch_axes(leaf: Any, role: Role) -> bool:

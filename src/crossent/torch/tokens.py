@@ -9,8 +9,8 @@ from torch import Tensor
 
 from crossent.distributions import Deferred
 from crossent.errors import CrossentError
-from crossent.kernels.backends.arguments import converted
-from crossent.torch.batch import Batch, logit_rows
+from crossent.kernels.backends.arguments import map_leaves
+from crossent.torch.batch import TokenBatch, logit_rows
 from crossent.torch.head import Head
 from crossent.torch.teachers import TopK, read_teacher
 
@@ -50,7 +50,7 @@ def token_stats(
     >>> stats.nll, stats.entropy
     (tensor([0.6931, 9.0001]), tensor([0.6931, 0.0012]))
     """
-    batch = Batch.labelled(logit_rows(logits, "logits", softcap), target, ignore_index)
+    batch = TokenBatch.labelled(logit_rows(logits, "logits", softcap), target, ignore_index)
     kl, names = _divergence(direction), ["entropy", "logsumexp"]
     if target is not None:
         names.append("nll")
@@ -92,8 +92,8 @@ def distillation_loss(
         raise CrossentError(f"hard_weight must lie between 0 and 1, not {hard_weight!r}")
     if hard_weight and target is None:
         raise CrossentError("hard_weight needs the labels: pass target=")
-    batch = Batch.labelled(logit_rows(student, "student"), target, ignore_index)
-    batch = replace(batch, teacher=converted(read_teacher(teacher, batch, temperature), _detached))
+    batch = TokenBatch.labelled(logit_rows(student, "student"), target, ignore_index)
+    batch = replace(batch, teacher=map_leaves(read_teacher(teacher, batch, temperature), _detached))
     factors = {_divergence(direction): float((1 - hard_weight) * temperature**2)}
     if hard_weight:
         factors["nll"] = hard_weight

@@ -1,36 +1,59 @@
-"""The arguments of a kernel, as every back end sees them.
+"""The arguments of a formula, as every back end sees them.
 
-`Rows` give the kernel one row at a time, `Labels` one integer for each row, and an array or a
+`Rows` give the formula one row at a time, `Labels` one integer for each row, and an array or a
 float one number for each row; all their batch axes broadcast together. They may be grouped in
-tuples. Anything else (None, a flag, a name, another kernel) is an option, which is fixed when the
-kernel is compiled.
+tuples. Anything else (None, a flag, a name) is an option, which is fixed when the
+formula is compiled.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from crossent.distributions import Array, Rows, dtype_name
-from crossent.kernels.backends.protocol import Labels
 
+Arguments: TypeAlias = tuple[Any, ...]
 Role: TypeAlias = Literal["rows", "labels", "value"]
+Group = TypeVar("Group", bound=type)
+
+GROUPS: dict[str, type] = {"Rows": Rows}
+"""The named tuples that may be among the arguments. A PyTorch operator rebuilds them by name."""
 
 
-def converted(argument: Any, convert: Callable[[Any, Role], Any], role: Role = "value") -> Any:
+def argument_group(group: Group) -> Group:
+    """Let formulas take this named tuple as an argument."""
+    GROUPS[group.__name__] = group
+    return group
+
+
+@argument_group
+class Labels(NamedTuple):
+    """Marks an argument as one column index for each row, to be kept as an integer."""
+
+    values: Array
+
+
+class BatchAxis(NamedTuple):
+    length: int
+    strides: tuple[int, ...]
+    """One for each array."""
+
+
+def map_leaves(argument: Any, convert: Callable[[Any, Role], Any], role: Role = "value") -> Any:
     """The argument with `convert` applied to each array and float in it, in order."""
     if not isinstance(argument, tuple):
         return argument if _is_option(argument) else convert(argument, role)
     if isinstance(argument, Rows):
         values = convert(argument.values, "rows")
-        scale, softcap = converted(argument.scale, convert), converted(argument.softcap, convert)
+        scale, softcap = map_leaves(argument.scale, convert), map_leaves(argument.softcap, convert)
         return Rows(values, argument.form, argument.precision, scale=scale, softcap=softcap)
-    parts = [converted(each, convert, _role_within(argument)) for each in argument]
+    parts = [map_leaves(each, convert, _role_within(argument)) for each in argument]
     return tuple(parts) if type(argument) is tuple else type(argument)(*parts)
 
 
-def leaves(arguments: tuple[Any, ...]) -> list[tuple[Any, Role]]:
-    """Each array and float in the arguments, in the order of `converted`."""
+def leaves(arguments: Arguments) -> list[tuple[Any, Role]]:
+    """Each array and float in the arguments, in the order of `map_leaves`."""
     found: list[tuple[Any, Role]] = []
     for each in arguments:
         if isinstance(each, Rows):
@@ -70,6 +93,22 @@ def full_shape(arguments: Any) -> tuple[int, ...]:
         for axis in range(-len(each), 0):
             shape[axis] = shape[axis] if each[axis] == 1 else each[axis]
     return tuple(shape)
+
+
+def result_shape(arguments: Arguments, per_outcome: bool) -> tuple[int, ...]:
+    shape = full_shape(arguments)
+    return shape if per_outcome else shape[:-1]
+
+
+def coalesce(axes: Iterable[BatchAxis], arrays: int) -> list[BatchAxis]:
+    """Join neighbouring axes, innermost first, that every array walks as one. One is left."""
+    joined: list[BatchAxis] = []
+    for length, strides in axes:
+        if joined and strides == tuple(each * joined[-1].length for each in joined[-1].strides):
+            joined[-1] = BatchAxis(joined[-1].length * length, joined[-1].strides)
+        elif length > 1:
+            joined.append(BatchAxis(length, strides))
+    return joined or [BatchAxis(1, (0,) * arrays)]
 
 
 def working_bits(arrays: Sequence[Array], otherwise: int = 64) -> int:

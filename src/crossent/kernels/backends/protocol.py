@@ -1,58 +1,78 @@
-"""The few operations in which every kernel is written.
+"""The protocol between formulas and back ends.
 
-A kernel is a plain function of one row. It takes an `Operations` object, `xp`, and each back end
-passes its own: the reference computes on whole arrays, while the others record what the function
-does and compile that. So the arithmetic is written once, and is the same on every back end.
+A formula is a plain function of one row, written in the few `Operations` of its first argument,
+`xp`. Each back end passes its own: the reference computes on whole arrays, while the others trace
+the function and compile the trace. So the arithmetic is written once, and is the same everywhere.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from collections.abc import Callable, Sequence
+from math import inf
+from typing import Any, ClassVar, Concatenate, Protocol, TypeAlias, overload
 
-from crossent.distributions import Array
+from crossent.kernels.backends.arguments import Arguments, Labels
 
-Value: TypeAlias = Any
-"""A number or a truth value. It has + − * /, the comparisons, & and |, but cannot steer an `if`."""
 
-Row: TypeAlias = Any
-"""The values of one row, which only `sum`, `max`, `each`, `pick` and `length` can read."""
+class Value(Protocol):
+    """A number or truth value of one row or element. It cannot steer an `if`: use `xp.where`."""
 
-Term: TypeAlias = Callable[..., Any]
+    def __neg__(self) -> Value: ...
+    def __add__(self, other: Number, /) -> Value: ...
+    def __radd__(self, other: Number, /) -> Value: ...
+    def __sub__(self, other: Number, /) -> Value: ...
+    def __rsub__(self, other: Number, /) -> Value: ...
+    def __mul__(self, other: Number, /) -> Value: ...
+    def __rmul__(self, other: Number, /) -> Value: ...
+    def __truediv__(self, other: Number, /) -> Value: ...
+    def __rtruediv__(self, other: Number, /) -> Value: ...
+    def __and__(self, other: Value, /) -> Value: ...
+    def __or__(self, other: Value, /) -> Value: ...
+    def __lt__(self, other: Number, /) -> Value: ...
+    def __le__(self, other: Number, /) -> Value: ...
+    def __gt__(self, other: Number, /) -> Value: ...
+    def __ge__(self, other: Number, /) -> Value: ...
+    def __eq__(self, other: Number, /) -> Value: ...  # type: ignore[override]
+    def __ne__(self, other: Number, /) -> Value: ...  # type: ignore[override]
+
+
+Number: TypeAlias = Value | float
+"""A `Value`, or a constant."""
+
+
+class Row:
+    """The elements of one row, which only the `Operations` that take a row can read."""
+
+
+Term: TypeAlias = Callable[..., Value]
 """A function of one element from each of several rows."""
 
-Quick: TypeAlias = Callable[[], tuple[Value, Value]]
-"""Gives whether a value is sound, and the value."""
+Terms: TypeAlias = Callable[..., tuple[Value, ...]]
+"""The same, with several results."""
 
-
-class Labels(NamedTuple):
-    """Marks a kernel's argument as one column index for each row, to be kept as an integer."""
-
-    values: Array
-
-
-class Each(NamedTuple):
-    """How the compiled back ends hold the row that `each` gives."""
-
-    term: Term
-    rows: tuple[Row, ...]
+FastPath: TypeAlias = Callable[[], tuple[Value, Value]]
+"""Gives whether a cheaply computed value is accurate, and that value."""
 
 
 class Operations(Protocol):
-    """What a back end provides."""
+    """What a back end gives a formula."""
 
     bits: int
     """The working precision: 32 or 64."""
 
-    def sum(self, term: Term, *rows: Row) -> Any:
+    @overload
+    def sum(self, term: Term, *rows: Row) -> Value: ...
+    @overload
+    def sum(self, term: Terms, *rows: Row) -> tuple[Value, ...]: ...
+    def sum(self, term: Term | Terms, *rows: Row) -> Value | tuple[Value, ...]:
         """The sum of `term` along the rows; a tuple of sums where it returns a tuple."""
 
     def max(self, term: Term, *rows: Row) -> Value:
         """The largest `term` along the rows. Whether NaN counts is left open."""
 
-    def each(self, term: Term, *rows: Row) -> Any:
-        """The row of `term` for every outcome. It is computed where it is read, and not stored."""
+    def each(self, term: Term, *rows: Row) -> Row:
+        """The row of `term` for every outcome. Compiled back ends compute it where it is read."""
 
     def marks(self, row: Row, label: Labels) -> Row:
         """A row as long as this one, which is true at the label."""
@@ -63,11 +83,11 @@ class Operations(Protocol):
     def length(self, row: Row) -> Value:
         """The number of outcomes."""
 
-    def where(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
+    def where(self, condition: Value, chosen: Number, otherwise: Number) -> Value:
         """One of two values. Both are computed, and both need a finite derivative."""
 
-    def shortcut(self, quick: Quick, full: Callable[[], Value]) -> Value:
-        """`full()`. The back end may try `quick()` first, and keep its value where it is sound."""
+    def fast_path(self, fast: FastPath, full: Callable[[], Value]) -> Value:
+        """`full()`. The back end may try `fast()` first, and keep its value where accurate."""
 
     def exp(self, x: Value) -> Value:
         """e to the x, for x up to 40. It passes NaN on, and underflows gradually."""
@@ -79,51 +99,77 @@ class Operations(Protocol):
         """log(1 + x), for a finite x above −1."""
 
 
-class Online(ABC):
+Rescale: TypeAlias = Callable[[Sequence[Value], Value, Value], tuple[Value, ...]]
+
+
+class OnlineSoftmax(ABC):
     """A back end that has no cache to hold a row, and so finds its maximum while it sums."""
 
     @abstractmethod
-    def max_and_sums(self, terms: Term, moved: Callable[..., Any], row: Row) -> tuple[Value, Any]:
+    def max_and_sums(self, terms: Terms, rescale: Rescale, row: Row) -> tuple[Value, list[Value]]:
         """The largest x, or the lowest finite number; and the sums of `terms(x, largest)`.
 
         The terms of −∞ must be 0. When the largest so far rises, the sums so far become
-        `moved(sums, old, new)`.
+        `rescale(sums, old, new)`.
         """
 
 
-class Recorder(Protocol):
-    """A back end that records operations, to compile them."""
-
-    def apply(self, operator: str, left: Value, right: Value) -> Traced: ...
+Program: TypeAlias = Callable[Concatenate[Operations, ...], Any]
+"""A formula's function. It returns a `Value`, a tuple of them, or a `Row`."""
 
 
-def _operator(symbol: str, *, reflected: bool = False) -> Callable[[Traced, Any], Any]:
-    if reflected:
-        return lambda self, other: self.recorder.apply(symbol, other, self)
-    return lambda self, other: self.recorder.apply(symbol, self, other)
+class GradientRule(Protocol):
+    def __call__(
+        self, arguments: Arguments, wanted: object, grads: Arguments, values: Arguments, /
+    ) -> tuple[Formula, Arguments] | None:
+        """The call that gives the gradient of one array among the arguments, if there is one.
+
+        `values` are the formula's outputs, and `grads` their gradients or None.
+        """
 
 
-class Traced:
-    """A `Value` that stands for the code that will compute it."""
+class Formula:
+    """A function of one row, with what a back end must know to run it on every row."""
 
-    def __init__(self, recorder: Recorder, code: Any) -> None:
-        self.recorder = recorder
-        self.code = code
+    by_name: ClassVar[dict[str, Formula]] = {}
 
-    def __bool__(self) -> bool:
-        raise TypeError("a kernel cannot branch on a value: use xp.where")
+    def __init__(
+        self,
+        program: Program,
+        outputs: int | None = 1,
+        per_outcome: bool = False,
+        gradient: GradientRule | None = None,
+    ) -> None:
+        self.program, self._outputs, self.per_outcome = program, outputs, per_outcome
+        self.gradient: GradientRule = gradient or (lambda *call: None)
+        self.name = f"{program.__module__}.{program.__qualname__}"
+        Formula.by_name[self.name] = self
 
-    def __neg__(self) -> Traced:
-        return self.recorder.apply("-", -0.0, self)
+    def outputs(self, arguments: Arguments) -> int:
+        return self._outputs or len(arguments[0])
 
-    __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
-    __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)
-    __mul__, __rmul__ = _operator("*"), _operator("*", reflected=True)
-    __truediv__, __rtruediv__ = _operator("/"), _operator("/", reflected=True)
-    __and__, __or__ = _operator("&"), _operator("|")
-    __lt__, __le__ = _operator("<"), _operator("<=")
-    __gt__, __ge__ = _operator(">"), _operator(">=")
-    __eq__, __ne__ = _operator("=="), _operator("!=")
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Backend(Protocol):
+    """A module that runs formulas on some kind of array."""
+
+    def run(self, formula: Formula, arguments: Arguments, /) -> Any:
+        """An array of results, or a tuple of them where the formula has several outputs."""
+
+    def total(self, formula: Formula, arguments: Arguments, weights: Arguments, /) -> Any:
+        """The sum over the rows of `weighted_sum`."""
+
+
+def weighted_sum(xp: Operations, weights: Sequence[Value | None], values: Any) -> Value:
+    """One row's outputs times their weights. A weight of 0 cancels infinity, but not NaN."""
+    terms = [
+        weight * xp.where((weight == 0) & (value == inf), 0.0, value)
+        for weight, value in zip(weights, as_tuple(values), strict=True)
+        if weight is not None
+    ]
+    return sum(terms[1:], terms[0])
 
 
 def as_tuple(values: Any) -> tuple[Any, ...]:

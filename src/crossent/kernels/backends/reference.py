@@ -1,4 +1,4 @@
-"""The reference back end: kernels on whole arrays, through the array API.
+"""The reference back end: formulas on whole arrays, through the array API.
 
 It serves small NumPy input, which should not wait for a compiler, and the arrays of other
 libraries, whose automatic differentiation and tracing see ordinary operations.
@@ -8,19 +8,30 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import nan
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from crossent.distributions import Array, namespace
-from crossent.kernels.backends.arguments import Role, arrays_of, converted, working_bits
-from crossent.kernels.backends.protocol import Labels, Quick, Row, Term, Value, as_tuple, from_tuple
+from crossent.kernels.backends.arguments import (
+    Arguments,
+    Labels,
+    Role,
+    arrays_of,
+    map_leaves,
+    working_bits,
+)
+from crossent.kernels.backends.protocol import (
+    FastPath,
+    Formula,
+    Value,
+    as_tuple,
+    from_tuple,
+    weighted_sum,
+)
 
-if TYPE_CHECKING:
-    from crossent.kernels.kernel import Kernel
 
-
-class Arrays:
+class ArrayOperations:
     """`Operations` on arrays. A value for each row has a last axis of length 1."""
 
     def __init__(self, library: Any, bits: int, like: Array) -> None:
@@ -31,7 +42,7 @@ class Arrays:
         self.exp, self.log, self.log1p = library.exp, library.log, library.log1p
 
     def argument(self, leaf: Any, role: Role) -> Array:
-        """A kernel's array or float in the working precision, with a last axis."""
+        """A formula's array or float in the working precision, with a last axis."""
         array = leaf if hasattr(leaf, "shape") else self.constant(leaf)
         array = array if role == "labels" else self.convert(array)
         return array if role == "rows" else array[..., None]
@@ -42,40 +53,40 @@ class Arrays:
     def convert(self, array: Array) -> Array:
         return self.library.astype(array, self.dtype, copy=False)
 
-    def sum(self, term: Term, *rows: Row) -> Any:
+    def sum(self, term: Callable[..., Any], *rows: Array) -> Any:
         terms = as_tuple(term(*rows))
         return from_tuple([self.library.sum(each, axis=-1, keepdims=True) for each in terms])
 
-    def max(self, term: Term, *rows: Row) -> Value:
+    def max(self, term: Callable[..., Any], *rows: Array) -> Array:
         return self.library.max(term(*rows), axis=-1, keepdims=True)
 
-    def each(self, term: Term, *rows: Row) -> Any:
+    def each(self, term: Callable[..., Any], *rows: Array) -> Any:
         return term(*rows)
 
-    def marks(self, row: Row, label: Labels) -> Row:
+    def marks(self, row: Array, label: Labels) -> Array:
         return self.library.arange(row.shape[-1], device=self.device) == label.values
 
-    def pick(self, row: Row, label: Labels) -> Value:
+    def pick(self, row: Array, label: Labels) -> Array:
         index = self.library.astype(label.values, self.library.asarray(0).dtype)
         index = self.library.broadcast_to(index, (*row.shape[:-1], 1))
         known = (index >= 0) & (index < row.shape[-1])
         picked = self.library.take_along_axis(row, self.library.where(known, index, 0), axis=-1)
         return self.where(known, picked, nan)
 
-    def length(self, row: Row) -> Value:
+    def length(self, row: Array) -> Array:
         return row.shape[-1]
 
-    def where(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
+    def where(self, condition: Array, chosen: Array, otherwise: Array) -> Array:
         if isinstance(chosen, float) and isinstance(otherwise, float):
             chosen = self.constant(chosen)
         return self.library.where(condition, chosen, otherwise)
 
-    def shortcut(self, quick: Quick, full: Callable[[], Value]) -> Value:
+    def fast_path(self, fast: FastPath, full: Callable[[], Value]) -> Array:
         return full()
 
 
-class NumPyArrays(Arrays):
-    """NumPy has no derivatives to keep, so it takes the shortcuts; and it computes in float64."""
+class NumPyOperations(ArrayOperations):
+    """NumPy has no derivatives to keep, so it takes the fast paths; and it computes in float64."""
 
     def __init__(self) -> None:
         super().__init__(np, 64, None)
@@ -86,40 +97,41 @@ class NumPyArrays(Arrays):
         short = array.ndim > 1 and array.shape[-1] < 16
         return np.asarray(array, dtype=np.float64, order="F" if short else "C")
 
-    def shortcut(self, quick: Quick, full: Callable[[], Value]) -> Value:
-        sound, value = quick()
-        return value if sound.all() else full()
+    def fast_path(self, fast: FastPath, full: Callable[[], Value]) -> Array:
+        accurate: Array
+        accurate, value = fast()
+        return value if accurate.all() else full()
 
 
-def run(kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
+def run(formula: Formula, arguments: Arguments) -> Any:
     xp = _operations(arguments)
     if xp.library is not np:
-        return from_tuple(_results(xp, kernel, arguments))
+        return from_tuple(_results(xp, formula, arguments))
     dtype = np.float64 if working_bits(arrays_of(arguments)) == 64 else np.float32
     with np.errstate(all="ignore"):
-        results = _results(xp, kernel, arguments)
+        results = _results(xp, formula, arguments)
         return from_tuple([np.array(each, dtype=dtype, order="C")[()] for each in results])
 
 
-def total(kernel: Kernel, arguments: tuple[Any, ...], weights: tuple[Any, ...]) -> Any:
+def total(formula: Formula, arguments: Arguments, weights: Arguments) -> Any:
     xp = _operations((arguments, weights))
-    arguments, weights = converted((arguments, weights), xp.argument)
+    arguments, weights = map_leaves((arguments, weights), xp.argument)
     with np.errstate(all="ignore"):
-        return xp.library.sum(kernel.weighted(xp, weights, kernel.program(xp, *arguments)))
+        return xp.library.sum(weighted_sum(xp, weights, formula.program(xp, *arguments)))
 
 
-def _operations(arguments: tuple[Any, ...]) -> Arrays:
+def _operations(arguments: Arguments) -> ArrayOperations:
     arrays = arrays_of(arguments)
     library = namespace(arrays[0])
     if library is np:
-        return NumPyArrays()
+        return NumPyOperations()
     default = 64 if library.asarray(1.0).dtype == library.float64 else 32
-    return Arrays(library, working_bits(arrays, default), arrays[0])
+    return ArrayOperations(library, working_bits(arrays, default), arrays[0])
 
 
-def _results(xp: Arrays, kernel: Kernel, arguments: tuple[Any, ...]) -> list[Array]:
-    results = as_tuple(kernel.program(xp, *converted(arguments, xp.argument)))
-    if kernel.per_outcome:
+def _results(xp: ArrayOperations, formula: Formula, arguments: Arguments) -> list[Array]:
+    results = as_tuple(formula.program(xp, *map_leaves(arguments, xp.argument)))
+    if formula.per_outcome:
         return list(results)
     if len(results) > 1:
         results = xp.library.broadcast_arrays(*results)

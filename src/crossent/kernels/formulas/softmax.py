@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import inf, nan
 
 from crossent.distributions import Rows
-from crossent.kernels.backends.protocol import Online, Operations, Row, Value
-from crossent.kernels.series import NEAR, excess
+from crossent.kernels.backends.protocol import Number, OnlineSoftmax, Operations, Row, Value
+from crossent.kernels.series import NEAR, expm1mx
 
 
 class Softmax:
-    """What logits say of each outcome: the `Beliefs` of `normalising.py`."""
+    """A row of logits as a distribution, in the manner of `probabilities.Normalised`.
+
+    `top` is the largest logit, and `rest` the sum of e^(z − top) over the others.
+    """
 
     logits = True
 
@@ -56,15 +60,15 @@ def _read_logits(xp: Operations, logits: Row, with_moment: bool) -> tuple[Value,
         moment = [weight * xp.where(z - top > -inf, z - top, 0.0)] if with_moment else []
         return xp.where(at_top, 0.0, weight), xp.where(at_top, weight, 0.0), *moment
 
-    def moved(sums: list[Value], old_top: Value, top: Value) -> tuple[Value, ...]:
+    def rescale(sums: Sequence[Value], old_top: Value, top: Value) -> tuple[Value, ...]:
         """To a new top, the old one is one more logit, whose terms rescale the sums."""
         (below, ties, *moment), (fallen, tied, *drop) = sums, terms(old_top, top)
         weight = fallen + tied
         moment = [moment[0] * weight + (below + ties) * drop[0]] if with_moment else []
         return below * weight + ties * fallen, ties * tied, *moment
 
-    if isinstance(xp, Online):
-        top, (below, ties, *moment) = xp.max_and_sums(terms, moved, logits)
+    if isinstance(xp, OnlineSoftmax):
+        top, (below, ties, *moment) = xp.max_and_sums(terms, rescale, logits)
     else:
         top = largest(xp, logits)
         below, ties, *moment = xp.sum(lambda z: terms(z, top), logits)
@@ -75,20 +79,20 @@ def _read_logits(xp: Operations, logits: Row, with_moment: bool) -> tuple[Value,
 def logits_of(xp: Operations, rows: Rows) -> Row:
     """The logits, after their scale and soft cap."""
     if rows.softcap is not None:
-        return xp.each(lambda z: rows.softcap * _squashed(xp, rows, z), rows.values)
+        return xp.each(lambda z: rows.softcap * _tanh(xp, rows, z), rows.values)
     return rows.values if rows.scale is None else xp.each(lambda z: z * rows.scale, rows.values)
 
 
-def steepness(xp: Operations, rows: Rows, z: Value) -> Value:
+def logits_derivative(xp: Operations, rows: Rows, z: Value) -> Number:
     """The derivative of `logits_of`."""
-    scale = 1.0 if rows.scale is None else rows.scale
+    scale: Number = 1.0 if rows.scale is None else rows.scale
     if rows.softcap is None:
         return scale
-    squashed = _squashed(xp, rows, z)
-    return scale * (1 - squashed * squashed)
+    tanh = _tanh(xp, rows, z)
+    return scale * (1 - tanh * tanh)
 
 
-def _squashed(xp: Operations, rows: Rows, z: Value) -> Value:
+def _tanh(xp: Operations, rows: Rows, z: Value) -> Value:
     """tanh(scale·z/softcap)."""
     x = z * ((1.0 if rows.scale is None else rows.scale) / rows.softcap)
     rises = x > 0
@@ -101,7 +105,7 @@ def half_tanh(xp: Operations, gap: Value) -> Value:
     """tanh(gap/2), which is (1 − e^−gap)/(1 + e^−gap), for a gap of at least 0."""
     near = gap < NEAR
     small = xp.where(near, gap, 0.0)
-    shortfall = xp.where(near, small - excess(-small, xp.bits), 1 - xp.exp(-gap))
+    shortfall = xp.where(near, small - expm1mx(-small, xp.bits), 1 - xp.exp(-gap))
     return shortfall / (2 - shortfall)
 
 

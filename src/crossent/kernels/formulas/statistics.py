@@ -1,4 +1,4 @@
-"""The kernels behind the measures. Each gives nats, and NaN for a row that is no distribution."""
+"""The formulas behind the measures. Each gives nats, and NaN for a row that is no distribution."""
 
 from __future__ import annotations
 
@@ -6,75 +6,80 @@ from math import inf, nan
 from typing import Any
 
 from crossent.distributions import Rows
-from crossent.kernels.backends.protocol import Labels, Operations, Value
-from crossent.kernels.formulas import divergences, estimates
+from crossent.kernels.backends.arguments import Labels
+from crossent.kernels.backends.protocol import Operations, Row, Value
+from crossent.kernels.formulas import divergences, gradients, one_pass
 from crossent.kernels.formulas.probabilities import (
-    Beliefs,
+    Bernoulli,
     Clipped,
-    Coin,
-    Weights,
-    checked,
-    cost,
+    Normalised,
+    Probabilities,
+    cross_entropy_term,
+    nan_unless_valid,
     normalise,
 )
 from crossent.kernels.formulas.softmax import Softmax
 from crossent.kernels.kernel import per_outcome, per_row
 
 
-def _surprise(xp: Operations, q: Beliefs, y: Value) -> Value:
+def _surprise(xp: Operations, q: Normalised, y: Any) -> Value:
     return xp.where(q.possible(y), q.surprise(y), inf)
 
 
 def surprise_at(
-    xp: Operations, q: Weights | Softmax, label: Labels, most: Value | None = None
+    xp: Operations, q: Probabilities | Softmax, label: Labels, most: Value | None = None
 ) -> Value:
+    """−log q(label), and no more than `most`."""
     y = xp.pick(q.values, label)
-    return checked(xp, xp.where(y == y, _surprise(xp, _clipped(xp, q, most), y), nan), q)
+    surprise = _surprise(xp, _clipped(xp, q, most), y)
+    return nan_unless_valid(xp, xp.where(y == y, surprise, nan), q)
 
 
-def _entropy(xp: Operations, p: Weights | Softmax) -> Value:
+def _entropy(xp: Operations, p: Probabilities | Softmax) -> Value:
     return xp.sum(lambda x: p.probability(x) * p.surprise(x), p.values)
 
 
-def _clipped(xp: Operations, q: Beliefs, most: Value | None) -> Beliefs:
-    return q if most is None else Clipped(xp, q, most)
+def _clipped(xp: Operations, q: Normalised, max_surprise: Value | None) -> Normalised:
+    return q if max_surprise is None else Clipped(xp, q, max_surprise)
 
 
-@per_row()
+@per_row(gradient=gradients.from_terms(("entropy",)))
 def entropy(xp: Operations, truth: Rows) -> Value:
     def full() -> Value:
         p = normalise(xp, truth)
-        return checked(xp, _entropy(xp, p), p)
+        return nan_unless_valid(xp, _entropy(xp, p), p)
 
-    return xp.shortcut(lambda: estimates.entropy(xp, truth), full)
+    return xp.fast_path(lambda: one_pass.entropy(xp, truth), full)
 
 
-@per_row()
-def cross_entropy(xp: Operations, truth: Rows, model: Rows, most: Value | None = None) -> Value:
+@per_row(gradient=gradients.from_terms(("entropy", "reverse_kl"), ("kl",)))
+def cross_entropy(
+    xp: Operations, truth: Rows, model: Rows, max_surprise: Value | None = None
+) -> Value:
     def full() -> Value:
         p, q = normalise(xp, truth), normalise(xp, model)
-        beliefs = _clipped(xp, q, most)
-        nats = xp.sum(lambda x, y: cost(xp, p, beliefs, x, y), p.values, q.values)
-        return checked(xp, nats, p, q)
+        normalised = _clipped(xp, q, max_surprise)
+        nats = xp.sum(lambda x, y: cross_entropy_term(xp, p, normalised, x, y), p.values, q.values)
+        return nan_unless_valid(xp, nats, p, q)
 
-    if most is not None:
+    if max_surprise is not None:
         return full()
-    return xp.shortcut(lambda: estimates.cross_entropy(xp, truth, model), full)
+    return xp.fast_path(lambda: one_pass.cross_entropy(xp, truth, model), full)
 
 
-@per_row()
+@per_row(gradient=gradients.from_terms(("reverse_kl",), ("kl",)))
 def kl(xp: Operations, truth: Rows, model: Rows) -> Value:
     def full() -> Value:
         p, q = normalise(xp, truth), normalise(xp, model)
-        return checked(xp, divergences.kl(xp, p, q), p, q)
+        return nan_unless_valid(xp, divergences.kl(xp, p, q), p, q)
 
-    return xp.shortcut(lambda: estimates.kl(xp, truth, model), full)
+    return xp.fast_path(lambda: one_pass.kl(xp, truth, model), full)
 
 
 @per_row()
 def js(xp: Operations, truth: Rows, model: Rows) -> Value:
     p, q = normalise(xp, truth), normalise(xp, model)
-    return checked(xp, divergences.js(xp, p, q), p, q)
+    return nan_unless_valid(xp, divergences.js(xp, p, q), p, q)
 
 
 @per_row(outputs=2)
@@ -82,29 +87,31 @@ def entropy_and_kl(xp: Operations, truth: Rows, model: Rows) -> tuple[Value, Val
     return entropy.program(xp, truth), kl.program(xp, truth, model)
 
 
-@per_row()
-def nll(xp: Operations, label: Labels, model: Rows, most: Value | None = None) -> Value:
-    return surprise_at(xp, normalise(xp, model), label, most)
+@per_row(gradient=gradients.from_terms((), ("nll",)))
+def nll(xp: Operations, label: Labels, model: Rows, max_surprise: Value | None = None) -> Value:
+    return surprise_at(xp, normalise(xp, model), label, max_surprise)
 
 
-@per_row()
+@per_row(gradient=gradients.of_log_odds)
 def binary_cross_entropy(
     xp: Operations,
     truth: Value,
     truth_is_log_odds: bool,
     model: Value,
     model_is_log_odds: bool,
-    most: Value | None = None,
+    max_surprise: Value | None = None,
 ) -> Value:
     def full() -> Value:
-        p, q = Coin(xp, truth, truth_is_log_odds), Coin(xp, model, model_is_log_odds)
-        beliefs = _clipped(xp, q, most)
-        yes, no = (cost(xp, p, beliefs, outcome, outcome) for outcome in (True, False))
-        return checked(xp, yes + no, p, q)
+        p, q = Bernoulli(xp, truth, truth_is_log_odds), Bernoulli(xp, model, model_is_log_odds)
+        normalised = _clipped(xp, q, max_surprise)
+        yes, no = (
+            cross_entropy_term(xp, p, normalised, outcome, outcome) for outcome in (True, False)
+        )
+        return nan_unless_valid(xp, yes + no, p, q)
 
-    if truth_is_log_odds or model_is_log_odds or most is not None:
+    if truth_is_log_odds or model_is_log_odds or max_surprise is not None:
         return full()
-    return xp.shortcut(lambda: estimates.binary_cross_entropy(xp, truth, model), full)
+    return xp.fast_path(lambda: one_pass.binary_cross_entropy(xp, truth, model), full)
 
 
 @per_row()
@@ -115,38 +122,42 @@ def weight(xp: Operations, value: Value) -> Value:
 
 @per_row()
 def surprise_of_event(xp: Operations, probability: Value) -> Value:
-    event = Coin(xp, probability, log_odds=False)
-    return checked(xp, _surprise(xp, event, True), event)
+    event = Bernoulli(xp, probability, log_odds=False)
+    return nan_unless_valid(xp, _surprise(xp, event, True), event)
 
 
 @per_outcome
-def surprises(xp: Operations, rows: Rows) -> Any:
+def surprises(xp: Operations, rows: Rows) -> Row:
     p = normalise(xp, rows)
-    return xp.each(lambda x: checked(xp, _surprise(xp, p, x), p), p.values)
+    return xp.each(lambda x: nan_unless_valid(xp, _surprise(xp, p, x), p), p.values)
 
 
 @per_outcome
-def probabilities(xp: Operations, rows: Rows) -> Any:
+def probabilities(xp: Operations, rows: Rows) -> Row:
     p = normalise(xp, rows)
-    return xp.each(lambda x: checked(xp, p.probability(x), p), p.values)
+    return xp.each(lambda x: nan_unless_valid(xp, p.probability(x), p), p.values)
 
 
 @per_outcome
-def cross_entropy_terms(xp: Operations, truth: Rows, model: Rows) -> Any:
+def cross_entropy_terms(xp: Operations, truth: Rows, model: Rows) -> Row:
     p, q = normalise(xp, truth), normalise(xp, model)
-    return xp.each(lambda x, y: checked(xp, cost(xp, p, q, x, y), p, q), p.values, q.values)
+    return xp.each(
+        lambda x, y: nan_unless_valid(xp, cross_entropy_term(xp, p, q, x, y), p, q),
+        p.values,
+        q.values,
+    )
 
 
 @per_outcome
-def kl_terms(xp: Operations, truth: Rows, model: Rows) -> Any:
+def kl_terms(xp: Operations, truth: Rows, model: Rows) -> Row:
     """p·log(p/q), which is negative where q is too high."""
     p, q = normalise(xp, truth), normalise(xp, model)
     compare = divergences.comparison(xp, p, q)
 
     def term(x: Value, y: Value) -> Value:
-        it = compare(x, y)
-        ruled_out = xp.where(p.possible(x), inf, 0.0)
-        return checked(xp, xp.where(it.shared, 0.0 - it.p * it.t, ruled_out), p, q)
+        pair = compare(x, y)
+        impossible = xp.where(p.possible(x), inf, 0.0)
+        return nan_unless_valid(xp, xp.where(pair.shared, 0.0 - pair.p * pair.t, impossible), p, q)
 
     return xp.each(term, p.values, q.values)
 
@@ -181,4 +192,4 @@ def expectation(xp: Operations, rows: Rows, values: Rows) -> Value:
     def term(x: Value, value: Value) -> Value:
         return p.probability(x) * xp.where(p.possible(x), value, 0.0)
 
-    return checked(xp, xp.sum(term, p.values, values.values), p)
+    return nan_unless_valid(xp, xp.sum(term, p.values, values.values), p)

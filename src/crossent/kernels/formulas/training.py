@@ -4,53 +4,67 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from crossent.distributions import Rows
-from crossent.kernels.backends.protocol import Labels, Operations, Row, Value
-from crossent.kernels.formulas import statistics
-from crossent.kernels.formulas.probabilities import checked
+from crossent.kernels.backends.arguments import Arguments, Labels, argument_group
+from crossent.kernels.backends.protocol import Formula, Number, Operations, Row, Value
+from crossent.kernels.formulas import gradients, statistics
+from crossent.kernels.formulas.probabilities import nan_unless_valid
 from crossent.kernels.formulas.softmax import Softmax, logits_of
-from crossent.kernels.kernel import per_row
+from crossent.kernels.kernel import per_outcome, per_row
 
 DIVERGENCES = {"kl": "reverse_kl", "reverse_kl": "kl"}
 """The statistics that need a teacher, and what each is from the teacher's side."""
 
 
-class Soft(NamedTuple):
+@argument_group
+class SoftTargets(NamedTuple):
     """Soft targets and smoothing: outcome j counts class_weights[j]·(factor·p[j] + offset)."""
 
     p: Rows | None
-    factor: Value
-    offset: Value
+    factor: Number
+    offset: Number
     class_weights: Rows | None
 
 
+@argument_group
 class Teacher(NamedTuple):
+    """The other side of a KL divergence, and the temperature for both sides."""
+
     logits: Rows
-    cooling: Value
-    """1/temperature."""
-    remainder: Value | None
+    inverse_temperature: Number
+    remainder: Any
     """Where the logits are NaN for the outcomes that it does not list: the log of their mass."""
 
 
-@per_row(outputs=None)
+def _gradient_rule(
+    arguments: Arguments, wanted: object, grads: Arguments, values: Arguments
+) -> tuple[Formula, Arguments] | None:
+    _, logits, _, _, teacher = arguments
+    of_teacher = not gradients.is_logits(logits, wanted)
+    if of_teacher and not (teacher is not None and gradients.is_logits(teacher.logits, wanted)):
+        return None
+    return _token_gradient, (of_teacher, grads, values, *arguments)
+
+
+@per_row(outputs=None, gradient=_gradient_rule)
 def token_statistics(
     xp: Operations,
     names: tuple[str, ...],
     logits: Rows,
     label: Labels | None,
-    soft: Soft | None,
+    soft: SoftTargets | None,
     teacher: Teacher | None,
 ) -> tuple[Value, ...]:
     """The statistics that are named. `top`, `rest` and `soft_mass` are for the gradient."""
     found: dict[str, Value] = {}
     if "rest" in names:
         q = Softmax(xp, logits, with_entropy="entropy" in names)
-        logsumexp = checked(xp, q.mass, q)
+        logsumexp = nan_unless_valid(xp, q.mass, q)
         found.update(top=q.top, rest=q.rest, logsumexp=logsumexp, z_loss=logsumexp * logsumexp)
         if "entropy" in names:
-            found["entropy"] = checked(xp, q.entropy, q)
+            found["entropy"] = nan_unless_valid(xp, q.entropy, q)
         if label is not None:
             found["nll"] = statistics.surprise_at(xp, q, label)
         if soft is not None:
@@ -64,7 +78,46 @@ def token_statistics(
     return tuple(found[name] for name in names)
 
 
-def soft_targets(xp: Operations, soft: Soft, like: Row) -> Row:
+@per_outcome
+def _token_gradient(
+    xp: Operations,
+    of_teacher: bool,
+    given: tuple[Value | None, ...],
+    values: tuple[Value, ...],
+    names: tuple[str, ...],
+    logits: Rows,
+    label: Labels | None,
+    soft: SoftTargets | None,
+    teacher: Teacher | None,
+) -> Row:
+    """The gradient of `token_statistics` for the student's logits, or for the teacher's."""
+    saved = dict(zip(names, values, strict=True))
+    grads: gradients.Grads = {
+        n: (g, saved[n]) for n, g in zip(names, given, strict=True) if g is not None
+    }
+    compared = {name: grads.pop(name) for name in DIVERGENCES if name in grads}
+    parts = []
+    if grads and not of_teacher:
+        q = Softmax(xp, logits, known=(saved["top"], saved["rest"]))
+        parts.append(gradients.own_terms(xp, q, grads, label, saved.get("soft_mass", 0.0)))
+        if soft is not None and "soft" in grads:
+            targets = soft_targets(xp, soft, logits.values)
+            parts.append(xp.each(lambda target: -grads["soft"][0] * target, targets))
+    if teacher is not None and compared:
+        p, student = (Softmax(xp, rows) for rows in tempered(xp, teacher, logits))
+        scaled: gradients.Grads = {
+            name: (grad * teacher.inverse_temperature, value)
+            for name, (grad, value) in compared.items()
+        }
+        if of_teacher:
+            p, student = student, p
+            scaled = {DIVERGENCES[name]: scaled[name] for name in scaled}
+        parts.append(gradients.divergence_terms(xp, student, p, scaled))
+    of = teacher.logits if of_teacher and teacher is not None else logits
+    return gradients.through_transform(xp, of, grads | compared, parts)
+
+
+def soft_targets(xp: Operations, soft: SoftTargets, like: Row) -> Row:
     targets, factor, offset, weights = soft
     if targets is None:
         # The same for every outcome, but in the shape of the row.
@@ -74,13 +127,13 @@ def soft_targets(xp: Operations, soft: Soft, like: Row) -> Row:
     return row if weights is None else xp.each(lambda t, w: t * w, row, weights.values)
 
 
-def _soft_loss(xp: Operations, q: Softmax, soft: Soft, logits: Row) -> tuple[Value, Value]:
+def _soft_loss(xp: Operations, q: Softmax, soft: SoftTargets, logits: Row) -> tuple[Value, Value]:
     def terms(z: Value, target: Value) -> tuple[Value, Value]:
-        ruled_out = xp.where(target == 0, 0.0, inf)
-        return xp.where(q.possible(z), target * q.surprise(z), ruled_out), target
+        impossible = xp.where(target == 0, 0.0, inf)
+        return xp.where(q.possible(z), target * q.surprise(z), impossible), target
 
     loss, mass = xp.sum(terms, q.values, soft_targets(xp, soft, logits))
-    return checked(xp, loss, q), mass
+    return nan_unless_valid(xp, loss, q), mass
 
 
 def tempered(xp: Operations, teacher: Teacher, logits: Rows) -> tuple[Rows, Rows]:
@@ -89,19 +142,23 @@ def tempered(xp: Operations, teacher: Teacher, logits: Rows) -> tuple[Rows, Rows
     Outcomes that the teacher does not list count as one. Both sides spread that one outcome over
     them as the student does, which leaves the divergence, and its gradient, those of the pool.
     """
-    theirs, cooling, remainder = teacher
+    theirs, inverse_temperature, remainder = teacher
     p, q = logits_of(xp, theirs), logits_of(xp, logits)
     if remainder is None:
-        rows = [xp.each(lambda z: z * cooling, row) for row in (p, q)]
+        rows = [xp.each(lambda z: z * inverse_temperature, row) for row in (p, q)]
         return Rows(rows[0], "logits"), Rows(rows[1], "logits")
 
     tail = Softmax(xp, Rows(xp.each(lambda x, z: xp.where(x == x, -inf, z), p, q), "logits"))
     pool = xp.where(tail.valid, tail.mass, 0.0)
 
-    def spread(listed: Callable[[Value, Value], Value], pooled: Value) -> Rows:
+    def pooled_logits(listed: Callable[[Value, Value], Value], pooled: Value) -> Rows:
         def logit(x: Value, z: Value) -> Value:
-            return xp.where(x == x, listed(x, z) * cooling, (z - pool) + pooled * cooling)
+            return xp.where(
+                x == x,
+                listed(x, z) * inverse_temperature,
+                (z - pool) + pooled * inverse_temperature,
+            )
 
         return Rows(xp.each(logit, p, q), "logits")
 
-    return spread(lambda x, z: x, remainder), spread(lambda x, z: z, pool)
+    return pooled_logits(lambda x, z: x, remainder), pooled_logits(lambda x, z: z, pool)

@@ -1,5 +1,4 @@
-"""Kernels on PyTorch tensors, as operators that autograd and `torch.compile` understand."""
+"""The back end for PyTorch tensors: operators that autograd and `torch.compile` understand.
 
-from crossent.kernels.backends.autograd.operators import run, total
-
-__all__ = ["run", "total"]
+`operators.py` is the way in. `launch.py` hands the tensors to the CPU's or the GPU's back end.
+"""

@@ -1,4 +1,4 @@
-"""Kernels on plain tensors, with no record for autograd."""
+"""Formulas on plain tensors, with no record for autograd."""
 
 from __future__ import annotations
 
@@ -11,12 +11,15 @@ import torch
 from torch import Tensor
 
 from crossent.distributions.arrays import BFLOAT16
-from crossent.kernels import numpy_arrays
-from crossent.kernels.backends import reference
-from crossent.kernels.backends.arguments import arrays_of, converted, full_shape, working_bits
-from crossent.kernels.backends.protocol import as_tuple
-from crossent.kernels.formulas import gradients
-from crossent.kernels.kernel import Kernel
+from crossent.kernels.backends import numpy_dispatch, reference
+from crossent.kernels.backends.arguments import (
+    Arguments,
+    arrays_of,
+    map_leaves,
+    result_shape,
+    working_bits,
+)
+from crossent.kernels.backends.protocol import Formula, as_tuple
 
 # From this size, NumPy asks the operating system for huge pages.
 _HUGE_PAGES_FROM = 2**22
@@ -39,16 +42,16 @@ def working_dtype(arguments: Any) -> torch.dtype:
     return torch.float64 if working_bits(arrays_of(arguments), 32) == 64 else torch.float32
 
 
-def allocate(blank: Tensor, device: torch.device) -> Tensor:
+def allocate(template: Tensor, device: torch.device) -> Tensor:
     """Memory for a tensor that is laid out like one on the meta device.
 
-    A large `torch.empty` on the CPU is paid for in page faults, which cost more than the kernel
+    A large `torch.empty` on the CPU is paid for in page faults, which cost more than the formula
     that fills it. NumPy's memory comes in huge pages.
     """
-    if device.type != "cpu" or blank.nbytes < _HUGE_PAGES_FROM:
-        return torch.empty_like(blank, device=device)
-    storage = torch.from_numpy(np.empty(blank.nbytes, np.uint8)).untyped_storage()
-    return blank.new_empty(0, device=device).set_(storage, 0, blank.shape, blank.stride())
+    if device.type != "cpu" or template.nbytes < _HUGE_PAGES_FROM:
+        return torch.empty_like(template, device=device)
+    storage = torch.from_numpy(np.empty(template.nbytes, np.uint8)).untyped_storage()
+    return template.new_empty(0, device=device).set_(storage, 0, template.shape, template.stride())
 
 
 def allocate_like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -57,39 +60,35 @@ def allocate_like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     return allocate(torch.empty_like(tensor, dtype=dtype, device="meta"), tensor.device)
 
 
-def result_shape(kernel: Kernel, arguments: tuple[Any, ...]) -> tuple[int, ...]:
-    shape = full_shape(arguments)
-    return shape if kernel.per_outcome else shape[:-1]
-
-
-def evaluate(kernel: Kernel, arguments: tuple[Any, ...]) -> list[Tensor]:
-    """The kernel's outputs, in the working precision."""
+def evaluate(formula: Formula, arguments: Arguments) -> list[Tensor]:
+    """The formula's outputs, in the working precision."""
     first = arrays_of(arguments)[0]
     like = first.new_empty((), dtype=working_dtype(arguments)).expand(
-        result_shape(kernel, arguments)
+        result_shape(arguments, formula.per_outcome)
     )
-    outputs = [allocate_like(like) for _ in range(kernel.outputs(arguments))]
-    fill(kernel, arguments, outputs)
+    outputs = [allocate_like(like) for _ in range(formula.outputs(arguments))]
+    fill(formula, arguments, outputs)
     return outputs
 
 
-def fill(kernel: Kernel, arguments: tuple[Any, ...], outputs: Sequence[Tensor]) -> None:
-    """Write the kernel's results into tensors of any floating type, which may be its inputs."""
+def fill(formula: Formula, arguments: Arguments, outputs: Sequence[Tensor]) -> None:
+    """Write the formula's results into tensors of any floating type, which may be its inputs."""
     if not outputs[0].numel():
         return
     if uses_triton(outputs[0].device):
-        from crossent.kernels.backends.cuda import launch
+        from crossent.kernels.backends.cuda import launch as cuda
 
-        launch.fill(kernel, arguments, outputs)
+        cuda.fill(formula, arguments, outputs)
         return
-    back_end = numpy_arrays.back_end(arguments)
-    if back_end is reference:
-        results = as_tuple(reference.run(kernel, converted(arguments, _widened)))
+    if numpy_dispatch.backend(arguments) is reference:
+        results = as_tuple(reference.run(formula, map_leaves(arguments, _widened)))
         for output, result in zip(outputs, results, strict=True):
             output.copy_(torch.from_numpy(np.array(result)))
     else:
+        from crossent.kernels.backends.cpu import launch as cpu
+
         arrays = [_shared(output) for output in outputs]
-        back_end.run(kernel, converted(arguments, _shared), arrays, torch.get_num_threads())
+        cpu.run(formula, map_leaves(arguments, _shared), arrays, torch.get_num_threads())
 
 
 def _shared(leaf: Any, role: str = "") -> Any:
@@ -105,53 +104,52 @@ def _widened(leaf: Any, role: str) -> Any:
 
 
 def gradient(
-    kernel: Kernel,
-    arguments: tuple[Any, ...],
+    formula: Formula,
+    arguments: Arguments,
     wanted: Tensor,
-    slopes: Sequence[Tensor | None],
+    grads: Sequence[Tensor | None],
     values: Sequence[Tensor],
     overwrite: bool = False,
 ) -> Tensor:
-    """The gradient of one tensor in the arguments, given the slope of each output.
+    """The gradient of one tensor in the arguments, given that of each output.
 
     With `overwrite`, it may take the place of that tensor.
     """
-    call = gradients.rule(kernel, arguments, wanted, tuple(slopes), tuple(values))
+    call = formula.gradient(arguments, wanted, tuple(grads), tuple(values))
     if call is None:
 
         def outputs(given: list[Tensor]) -> Sequence[Tensor]:
-            swapped = converted(arguments, lambda leaf, _: given[0] if leaf is wanted else leaf)
-            return as_tuple(reference.run(kernel, swapped))
+            swapped = map_leaves(arguments, lambda leaf, _: given[0] if leaf is wanted else leaf)
+            return as_tuple(reference.run(formula, swapped))
 
-        return pull_back(outputs, [wanted], [True], slopes)[0]
-    shape = result_shape(*call)
-    if shape != wanted.shape:
+        return vjp(outputs, [wanted], [True], grads)[0]
+    if result_shape(call[1], call[0].per_outcome) != wanted.shape:
         return evaluate(*call)[0].sum_to_size(wanted.shape).to(wanted.dtype)
     output = wanted if overwrite else allocate_like(wanted)
     fill(*call, [output])
     return output
 
 
-def pull_back(
+def vjp(
     outputs: Callable[[list[Tensor]], Sequence[Tensor]],
     tensors: Sequence[Tensor],
     needs: Sequence[bool],
-    slopes: Sequence[Tensor | None],
+    grads: Sequence[Tensor | None],
 ) -> Sequence[Tensor]:
-    """The gradients that are needed, by differentiating `outputs`. So can they be, in turn."""
+    """The gradients that are needed, by differentiating `outputs`. They are differentiable too."""
 
-    def sloped(*varied: Tensor) -> list[Tensor]:
+    def differentiated(*varied: Tensor) -> list[Tensor]:
         remaining = iter(varied)
         given = [
             next(remaining) if need else each for each, need in zip(tensors, needs, strict=True)
         ]
-        pairs = zip(outputs(given), slopes, strict=True)
-        return [output for output, slope in pairs if slope is not None]
+        pairs = zip(outputs(given), grads, strict=True)
+        return [output for output, grad in pairs if grad is not None]
 
     wanted = [each for each, need in zip(tensors, needs, strict=True) if need]
     if not wanted:
         return []
-    gradients: Sequence[Tensor] = torch.func.vjp(sloped, *wanted)[1](
-        [s for s in slopes if s is not None]
+    gradients: Sequence[Tensor] = torch.func.vjp(differentiated, *wanted)[1](
+        [s for s in grads if s is not None]
     )
     return gradients

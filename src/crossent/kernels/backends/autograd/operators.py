@@ -1,39 +1,51 @@
-"""The two operators: any kernel, and its gradient."""
+"""The two PyTorch operators: any formula, and its gradient.
+
+An operator takes only tensors and plain values, so a call is packed as a string and its tensors.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import ast
+import operator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 
+from crossent.distributions import Deferred
+from crossent.internals.torch import is_batched_gradient, is_transformed
 from crossent.kernels.backends import reference
-from crossent.kernels.backends.arguments import arrays_of
+from crossent.kernels.backends.arguments import (
+    GROUPS,
+    Arguments,
+    arrays_of,
+    map_leaves,
+    result_shape,
+)
 from crossent.kernels.backends.autograd import launch
-from crossent.kernels.backends.autograd.calls import is_transformed, pack, unpack
-from crossent.kernels.backends.protocol import as_tuple, from_tuple
-from crossent.kernels.formulas import gradients
-from crossent.kernels.kernel import Kernel
+from crossent.kernels.backends.autograd.launch import working_dtype
+from crossent.kernels.backends.protocol import Formula, as_tuple, from_tuple, weighted_sum
 
 
-def uses_kernels(arguments: tuple[Any, ...]) -> bool:
+def uses_kernels(arguments: Arguments) -> bool:
     return launch.has_kernels(arrays_of(arguments)[0].device) and not is_transformed()
 
 
-def run(kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
+def run(formula: Formula, arguments: Arguments) -> Any:
     if not uses_kernels(arguments):
-        return reference.run(kernel, arguments)
-    return from_tuple(forward(*pack(kernel, arguments)))
+        return reference.run(formula, arguments)
+    return from_tuple(forward(*pack(formula, arguments)))
 
 
-def total(kernel: Kernel, arguments: tuple[Any, ...], weights: tuple[Any, ...]) -> Any:
-    return weighted(weights, as_tuple(run(kernel, arguments))).sum()
+def total(formula: Formula, arguments: Arguments, weights: Arguments) -> Any:
+    return weighted(weights, as_tuple(run(formula, arguments))).sum()
 
 
 def weighted(weights: Sequence[Any], values: Sequence[Tensor]) -> Tensor:
-    """`Kernel.weighted`, whose one operation PyTorch has under the same name."""
-    return cast(Tensor, Kernel.weighted(cast(Any, torch), tuple(weights), tuple(values)))
+    """`weighted_sum` on tensors. It needs only `where`, which PyTorch has under that name."""
+    return cast(Tensor, weighted_sum(cast(Any, torch), tuple(weights), tuple(values)))
 
 
 def distinct(tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -41,14 +53,13 @@ def distinct(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [tensor.view_as(tensor) for tensor in tensors]
 
 
-def needs_graph(slopes: Sequence[Tensor | None]) -> bool:
+def needs_graph(grads: Sequence[Tensor | None]) -> bool:
     """Whether this backward pass is itself differentiated or batched, which takes the reference."""
-    batched = torch._C._functorch.is_legacy_batchedtensor
-    given = [slope for slope in slopes if slope is not None]
-    return torch.is_grad_enabled() or is_transformed() or any(map(batched, given))
+    given = [grad for grad in grads if grad is not None]
+    return torch.is_grad_enabled() or is_transformed() or any(map(is_batched_gradient, given))
 
 
-def in_places(needs: Sequence[bool], found: Sequence[Tensor]) -> list[Tensor | None]:
+def with_gaps(needs: Sequence[bool], found: Sequence[Tensor]) -> list[Tensor | None]:
     """The gradients that were found, with None for each input that needs none."""
     remaining = iter(found)
     return [next(remaining) if need else None for need in needs]
@@ -60,10 +71,10 @@ def forward(call: str, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 @forward.register_fake
-def blank_outputs(call: str, tensors: Sequence[Tensor]) -> list[Tensor]:
-    kernel, arguments = unpack(call, tensors)
-    shape, dtype = launch.result_shape(kernel, arguments), launch.working_dtype(arguments)
-    return [tensors[0].new_empty(shape, dtype=dtype) for _ in range(kernel.outputs(arguments))]
+def fake_outputs(call: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+    formula, arguments = unpack(call, tensors)
+    shape, dtype = result_shape(arguments, formula.per_outcome), launch.working_dtype(arguments)
+    return [tensors[0].new_empty(shape, dtype=dtype) for _ in range(formula.outputs(arguments))]
 
 
 @torch.library.custom_op("crossent::backward", mutates_args=())
@@ -71,46 +82,95 @@ def backward(
     call: str,
     tensors: Sequence[Tensor],
     wanted: int,
-    slopes: Sequence[Tensor | None],
+    grads: Sequence[Tensor | None],
     values: Sequence[Tensor],
 ) -> Tensor:
     tensors = distinct(tensors)
-    return launch.gradient(*unpack(call, tensors), tensors[wanted], slopes, values)
+    return launch.gradient(*unpack(call, tensors), tensors[wanted], grads, values)
 
 
 @backward.register_fake
-def _(call: str, tensors: Sequence[Tensor], wanted: int, slopes: Any, values: Any) -> Tensor:
+def _(call: str, tensors: Sequence[Tensor], wanted: int, grads: Any, values: Any) -> Tensor:
     return torch.empty_like(tensors[wanted])
 
 
-def _remember(ctx: Any, inputs: tuple[str, list[Tensor]], output: list[Tensor]) -> None:
+def _setup_context(ctx: Any, inputs: tuple[str, list[Tensor]], output: list[Tensor]) -> None:
     ctx.call, tensors = inputs
     ctx.inputs = len(tensors)
     # Users may change a result in place, as they may PyTorch's; the gradient needs the original.
-    kernel, _ = unpack(ctx.call, tensors)
-    values = [] if kernel.per_outcome else [value.detach().clone() for value in output]
+    formula, _ = unpack(ctx.call, tensors)
+    values = [] if formula.per_outcome else [value.detach().clone() for value in output]
     ctx.save_for_backward(*tensors, *values)
     ctx.set_materialize_grads(False)
 
 
-def _differentiate(ctx: Any, slopes: list[Tensor | None]) -> tuple[None, list[Tensor | None]]:
+def _backward(ctx: Any, grads: list[Tensor | None]) -> tuple[None, list[Tensor | None]]:
     saved, needs = ctx.saved_tensors, ctx.needs_input_grad[1]
     tensors, values = distinct(saved[: ctx.inputs]), saved[ctx.inputs :]
-    if all(slope is None for slope in slopes):
+    if all(grad is None for grad in grads):
         return None, [None] * len(tensors)
-    kernel, arguments = unpack(ctx.call, tensors)
+    formula, arguments = unpack(ctx.call, tensors)
     wanted = [n for n, need in enumerate(needs) if need]
     has_rules = bool(values) and all(
-        gradients.rule(kernel, arguments, tensors[n], tuple(slopes), values) for n in wanted
+        formula.gradient(arguments, tensors[n], tuple(grads), values) for n in wanted
     )
     found: Sequence[Tensor]
-    if has_rules and not needs_graph(slopes):
-        found = [backward(ctx.call, tensors, n, slopes, values) for n in wanted]
+    if has_rules and not needs_graph(grads):
+        found = [backward(ctx.call, tensors, n, grads, values) for n in wanted]
     else:
-        found = launch.pull_back(
-            lambda given: as_tuple(reference.run(*unpack(ctx.call, given))), tensors, needs, slopes
+        found = launch.vjp(
+            lambda given: as_tuple(reference.run(*unpack(ctx.call, given))), tensors, needs, grads
         )
-    return None, in_places(needs, found)
+    return None, with_gaps(needs, found)
 
 
-forward.register_autograd(_differentiate, setup_context=_remember)
+forward.register_autograd(_backward, setup_context=_setup_context)
+
+
+_TENSOR = "#"
+
+
+def pack(formula: Formula, arguments: Arguments) -> tuple[str, list[Tensor]]:
+    tensors: list[Tensor] = []
+    dtype, device = working_dtype(arguments), arrays_of(arguments)[0].device
+
+    def describe(item: Any) -> str:
+        if isinstance(item, float):
+            # As a tensor, a number may change without a new graph from `torch.compile`.
+            item = torch.ones((), dtype=dtype, device=device) * item
+        if isinstance(item, Tensor):
+            tensors.append(item)
+            return f"'{_TENSOR}'"
+        if isinstance(item, tuple | Deferred):
+            parts = item.parts() if isinstance(item, Deferred) else item
+            return f"('{type(item).__name__}', {', '.join([describe(part) for part in parts])})"
+        return repr(operator.index(item) if type(item) is int else item)
+
+    described = describe(map_leaves(arguments, lambda leaf, _: leaf))
+    return f"('{formula.name}', {described})", _savable(tensors)
+
+
+def _savable(tensors: list[Tensor]) -> list[Tensor]:
+    """Autograd can keep only a copy of a tensor from `inference_mode`, such as a teacher's."""
+    if torch.compiler.is_compiling() or not torch.is_grad_enabled():
+        return tensors
+    if not any(each.requires_grad for each in tensors):
+        return tensors
+    return [each.clone() if each.is_inference() else each for each in tensors]
+
+
+def unpack(call: str, tensors: Sequence[Tensor]) -> tuple[Formula, tuple[Any, ...]]:
+    name, arguments = _parse(call)
+    return Formula.by_name[name], _rebuild(arguments, iter(tensors))
+
+
+_parse = lru_cache(maxsize=256)(ast.literal_eval)
+
+
+def _rebuild(item: Any, tensors: Iterator[Tensor]) -> Any:
+    if not isinstance(item, tuple):
+        return next(tensors) if item == _TENSOR else item
+    parts = [_rebuild(part, tensors) for part in item[1:]]
+    if item[0] in Deferred.kinds:
+        return Deferred.kinds[item[0]].from_parts(*parts)
+    return GROUPS[item[0]](*parts) if item[0] in GROUPS else tuple(parts)

@@ -1,5 +1,4 @@
-"""The CPU back end: kernels compiled by Numba to vector instructions, and run on threads."""
+"""The CPU back end: formulas compiled by Numba to SIMD instructions, and run on threads.
 
-from crossent.kernels.backends.cpu.launch import run, supports, total
-
-__all__ = ["run", "supports", "total"]
+`launch.py` is the way in.
+"""

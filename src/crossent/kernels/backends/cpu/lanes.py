@@ -16,12 +16,13 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from crossent.kernels import series
-from crossent.kernels.backends.protocol import Quick, Traced, Value
+from crossent.kernels.backends.protocol import FastPath, Number, Value
+from crossent.kernels.backends.tracing import Traced, as_float
 
 BIT, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 
 
-class Format(NamedTuple):
+class FloatFormat(NamedTuple):
     """A floating-point format."""
 
     type: ir.Type
@@ -29,7 +30,7 @@ class Format(NamedTuple):
     bias: int
 
 
-FORMATS = {32: Format(ir.FloatType(), 23, 127), 64: Format(ir.DoubleType(), 52, 1023)}
+FORMATS = {32: FloatFormat(ir.FloatType(), 23, 127), 64: FloatFormat(ir.DoubleType(), 52, 1023)}
 _ARITHMETIC = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}
 
 
@@ -57,13 +58,15 @@ class Lanes:
     def filled(self, type: ir.VectorType, number: float) -> ir.Constant:
         return ir.Constant(type, [type.element(number)] * self.count)
 
-    def spread(self, scalar: ir.Value) -> ir.Value:
+    def splat(self, scalar: ir.Value) -> ir.Value:
         """A vector with the scalar in every lane."""
         first = self.builder.insert_element(self.vector(scalar.type)(None), scalar, I32(0))
         return self.builder.shuffle_vector(first, first, self.vector(I32)(None))
 
-    def code(self, value: Value) -> ir.Value:
-        return value.code if isinstance(value, Traced) else self.filled(self.floats, float(value))
+    def code(self, value: Number) -> ir.Value:
+        return (
+            value.code if isinstance(value, Traced) else self.filled(self.floats, as_float(value))
+        )
 
     def traced(self, code: ir.Value) -> Traced:
         return Traced(self, code)
@@ -73,7 +76,7 @@ class Lanes:
         function = cgutils.get_or_insert_function(self.builder.module, signature, f"llvm.{name}")
         return self.builder.call(function, arguments)
 
-    def apply(self, operator: str, left: Value, right: Value) -> Traced:
+    def apply(self, operator: str, left: Number, right: Number) -> Traced:
         builder, a, b = self.builder, self.code(left), self.code(right)
         if operator in _ARITHMETIC:
             return self.traced(getattr(builder, _ARITHMETIC[operator])(a, b, flags=self.flags))
@@ -82,16 +85,18 @@ class Lanes:
         compare = builder.fcmp_unordered if operator == "!=" else builder.fcmp_ordered
         return self.traced(compare(operator, a, b))
 
-    def where(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
+    def where(self, condition: Value, chosen: Number, otherwise: Number) -> Value:
         return self.traced(self.builder.select(*map(self.code, (condition, chosen, otherwise))))
 
-    def shortcut(self, quick: Quick, full: Callable[[], Value]) -> Value:
+    def fast_path(self, fast: FastPath, full: Callable[[], Value]) -> Value:
         builder = self.builder
-        sound, value = quick()
-        result = cgutils.alloca_once_value(builder, value.code)
-        all_sound = self.intrinsic(f"vector.reduce.and.v{self.count}i1", BIT, sound.code)
-        with builder.if_then(builder.not_(all_sound), likely=False):
-            builder.store(self.where(sound, value, full()).code, result)
+        accurate, value = fast()
+        result = cgutils.alloca_once_value(builder, self.code(value))
+        all_accurate = self.intrinsic(
+            f"vector.reduce.and.v{self.count}i1", BIT, self.code(accurate)
+        )
+        with builder.if_then(builder.not_(all_accurate), likely=False):
+            builder.store(self.code(self.where(accurate, value, full())), result)
         return self.traced(builder.load(result))
 
     def across(self, combine: Callable[[Value, Value], Value], value: Value) -> Value:
@@ -99,7 +104,7 @@ class Lanes:
         step = self.count // 2
         while step:
             partners = self.vector(I32)([I32(lane ^ step) for lane in range(self.count)])
-            partner = self.builder.shuffle_vector(value.code, value.code, partners)
+            partner = self.builder.shuffle_vector(self.code(value), self.code(value), partners)
             value, step = combine(value, self.traced(partner)), step // 2
         return value
 
@@ -143,7 +148,7 @@ class Lanes:
         return getattr(self.builder, instruction)(code, self.filled(code.type, constant))
 
     def _bits(self, value: Value) -> ir.Value:
-        return self.builder.bitcast(value.code, self.integers)
+        return self.builder.bitcast(self.code(value), self.integers)
 
     def _from_bits(self, code: Any) -> Value:
         return self.traced(self.builder.bitcast(code, self.floats))

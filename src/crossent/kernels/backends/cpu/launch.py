@@ -1,36 +1,42 @@
-"""Run a kernel on arrays where they lie: nothing is copied, whatever their strides."""
+"""Run a formula on arrays where they lie: nothing is copied, whatever their strides.
+
+The rows are shared out on a plain thread pool. Numba's `parallel=True` does not survive `fork`,
+and its OpenMP clashes with PyTorch's.
+"""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from crossent.distributions import dtype_name
 from crossent.kernels.backends.arguments import (
+    Arguments,
+    BatchAxis,
     arrays_of,
-    converted,
+    coalesce,
     full_shape,
     leaves,
+    map_leaves,
+    result_shape,
     working_bits,
 )
-from crossent.kernels.backends.cpu.compiler import Operand, Plan, compiled
+from crossent.kernels.backends.cpu.compiler import ArraySpec, CpuSignature, compiled
 from crossent.kernels.backends.cpu.loops import LONG_ROW
 from crossent.kernels.backends.cpu.memory import CONVERTS_FLOAT16, Access
-from crossent.kernels.backends.cpu.threads import share_out, thread_count
-from crossent.kernels.backends.protocol import from_tuple
-
-if TYPE_CHECKING:
-    from crossent.kernels.kernel import Kernel
+from crossent.kernels.backends.protocol import Formula, from_tuple
 
 # A task is at least this many elements, or waking a thread costs more than it saves.
 _TASK_ELEMENTS = 2**16
 _TASKS_PER_THREAD = 8
-
-Axis = tuple[int, list[int]]
-"""The length of an axis, and each array's stride on it."""
 
 
 def supports(arrays: list[Any]) -> bool:
@@ -38,32 +44,31 @@ def supports(arrays: list[Any]) -> bool:
 
 
 def run(
-    kernel: Kernel,
-    arguments: tuple[Any, ...],
+    formula: Formula,
+    arguments: Arguments,
     outputs: list[NDArray[Any]] | None = None,
     threads: int | None = None,
 ) -> Any:
     if outputs is None:
-        shape, arrays = full_shape(arguments), arrays_of(arguments)
-        shape = shape if kernel.per_outcome else shape[:-1]
-        outputs = [_output(shape, arrays) for _ in range(kernel.outputs(arguments))]
-    written = outputs if kernel.per_outcome else [output[..., None] for output in outputs]
-    _sweep(*_plan(kernel, arguments, (), written), threads or thread_count())
+        shape, arrays = result_shape(arguments, formula.per_outcome), arrays_of(arguments)
+        outputs = [_output(shape, arrays) for _ in range(formula.outputs(arguments))]
+    written = outputs if formula.per_outcome else [output[..., None] for output in outputs]
+    _sweep(*_prepare(formula, arguments, (), written), threads or thread_count())
     return from_tuple([output[()] for output in outputs])
 
 
-def total(kernel: Kernel, arguments: tuple[Any, ...], weights: tuple[Any, ...]) -> np.float64:
-    totals = _sweep(*_plan(kernel, arguments, weights, []), thread_count())
+def total(formula: Formula, arguments: Arguments, weights: Arguments) -> np.float64:
+    totals = _sweep(*_prepare(formula, arguments, weights, []), thread_count())
     with np.errstate(all="ignore"):
         return np.float64(totals.sum())
 
 
-def _plan(
-    kernel: Kernel,
-    arguments: tuple[Any, ...],
-    weights: tuple[Any, ...],
+def _prepare(
+    formula: Formula,
+    arguments: Arguments,
+    weights: Arguments,
     outputs: list[NDArray[Any]],
-) -> tuple[Plan, list[NDArray[Any]], list[Axis]]:
+) -> tuple[CpuSignature, list[NDArray[Any]], list[BatchAxis]]:
     """What to compile, every array with an axis of outcomes, and the axes in the order walked."""
     given = (arguments, weights)
     inputs = [
@@ -71,21 +76,23 @@ def _plan(
     ]
     arrays, shape = [*inputs, *outputs], full_shape(given)
     strides = [_broadcast_strides(array, len(shape)) for array in arrays]
-    *batch, columns = zip(shape, map(list, zip(*strides, strict=True)), strict=True)
-    batch = _merge(batch, len(arrays))
+    *batch, columns = map(BatchAxis, shape, zip(*strides, strict=True))
+    batch = coalesce(sorted(batch, key=lambda axis: sum(map(abs, axis.strides))), len(arrays))
     largest = max(range(len(inputs)), key=lambda n: inputs[n].size)
     along = _lanes_go_along(columns, batch, largest)
     # Innermost goes the axis whose rows lie closest, unless it is too short to fill the lanes.
-    batch.sort(key=lambda axis: (-min(axis[0], LONG_ROW), abs(axis[1][largest])))
+    batch.sort(key=lambda axis: (-min(axis.length, LONG_ROW), abs(axis.strides[largest])))
 
-    operands = (
-        Operand(dtype_name(array), _access(stride, array.itemsize))
-        for array, stride in zip(arrays, (columns if along else batch[0])[1], strict=True)
+    specs = (
+        ArraySpec(dtype_name(array), _access(stride, array.itemsize))
+        for array, stride in zip(arrays, (columns if along else batch[0]).strides, strict=True)
     )
-    arguments, weights = converted(given, lambda leaf, role: next(operands))
+    arguments, weights = map_leaves(given, lambda leaf, role: next(specs))
     bits = working_bits(arrays_of(given))
-    plan = Plan(kernel, arguments, weights, tuple(operands), bits, along, shape[-1] < LONG_ROW)
-    return plan, arrays, [columns, *batch]
+    signature = CpuSignature(
+        formula, arguments, weights, tuple(specs), bits, along, shape[-1] < LONG_ROW
+    )
+    return signature, arrays, [columns, *batch]
 
 
 def _output(shape: tuple[int, ...], inputs: list[NDArray[Any]]) -> NDArray[Any]:
@@ -100,18 +107,7 @@ def _broadcast_strides(array: NDArray[Any], dimensions: int) -> list[int]:
     return [0] * (dimensions - array.ndim) + own
 
 
-def _merge(axes: list[Axis], arrays: int) -> list[Axis]:
-    """Join the axes that every array walks as one."""
-    merged: list[Axis] = []
-    for length, strides in sorted(axes, key=lambda axis: sum(map(abs, axis[1]))):
-        if merged and strides == [stride * merged[-1][0] for stride in merged[-1][1]]:
-            merged[-1] = (merged[-1][0] * length, merged[-1][1])
-        elif length > 1:
-            merged.append((length, strides))
-    return merged or [(1, [0] * arrays)]
-
-
-def _lanes_go_along(columns: Axis, batch: list[Axis], largest: int) -> bool:
+def _lanes_go_along(columns: BatchAxis, batch: list[BatchAxis], largest: int) -> bool:
     outcomes, strides = columns
     if outcomes < LONG_ROW:
         return False
@@ -127,23 +123,59 @@ def _access(stride: int, itemsize: int) -> Access:
 
 
 def _sweep(
-    plan: Plan, arrays: list[NDArray[Any]], axes: list[Axis], threads: int
+    signature: CpuSignature, arrays: list[NDArray[Any]], axes: list[BatchAxis], threads: int
 ) -> NDArray[np.float64]:
     """Run the plan on every row, and return each task's total."""
     addresses = [array.__array_interface__["data"][0] for array in arrays]
     table = np.array(list(zip(addresses, *(strides for _, strides in axes), strict=True)), np.int64)
     shape = np.array([length for length, _ in axes], np.int64)
     rows = prod(length for length, _ in axes[1:])
-    tasks = max(1, min(rows * axes[0][0] // _TASK_ELEMENTS, threads * _TASKS_PER_THREAD, rows))
+    tasks = max(1, min(rows * axes[0].length // _TASK_ELEMENTS, threads * _TASKS_PER_THREAD, rows))
     # Tasks start on whole vectors, so that the rows in each are the same however many there are.
-    grain = 1 if plan.along else 32
+    grain = 1 if signature.along else 32
     size = -(-rows // (tasks * grain)) * grain
     totals = np.zeros((tasks, 1))
-    function = compiled(plan)
+    function = compiled(signature)
 
     def work(task: int) -> None:
         stop = min((task + 1) * size, rows)
         function(table, shape, task * size, stop, np.empty(len(arrays), np.int64), totals[task])
 
-    share_out(work, tasks, threads)
+    parallel_for(work, tasks, threads)
     return totals
+
+
+def thread_count() -> int:
+    """One thread for each core that the process may use, unless the environment asks for fewer."""
+    cores: int = numba.config.NUMBA_NUM_THREADS
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(cores, int(asked))) if asked.isdigit() else cores
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, thread_name_prefix="crossent")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def parallel_for(work: Callable[[int], None], tasks: int, threads: int) -> None:
+    """Call `work` for each task number. The calling thread works too, so it never just waits."""
+
+    def drain(queue: Iterator[int]) -> None:
+        for task in queue:
+            work(task)
+
+    queue = iter(range(tasks))
+    helpers = [_pool().submit(drain, queue) for _ in range(min(threads, tasks) - 1)]
+    try:
+        drain(queue)
+    finally:
+        # The tasks hold bare addresses: even after Ctrl-C, none may outlive the caller's arrays.
+        for _ in queue:
+            pass
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()

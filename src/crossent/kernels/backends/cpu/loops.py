@@ -1,22 +1,33 @@
-"""The loops of a compiled kernel.
+"""The loops of a compiled formula.
 
 The lanes lie either *along* one row, which suits long rows, or *across* many rows, which suits
-short rows and arrays stored by column. Kernels cannot tell: along a row, a sum ends up in every
+short rows and arrays stored by column. Formulas cannot tell: along a row, a sum ends up in every
 lane, so a value for the row is a vector either way.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from math import inf, nan
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba.core import cgutils
 
+from crossent.kernels.backends.arguments import Labels
 from crossent.kernels.backends.cpu.lanes import I64, Lanes
 from crossent.kernels.backends.cpu.memory import Cursor, lane_numbers
-from crossent.kernels.backends.protocol import Each, Labels, Term, Value, as_tuple, from_tuple
+from crossent.kernels.backends.protocol import (
+    Number,
+    Row,
+    Term,
+    Terms,
+    Value,
+    as_tuple,
+    from_tuple,
+)
+from crossent.kernels.backends.tracing import LazyRow, OneHot
 
 Mask: TypeAlias = ir.Value | None
 """Which lanes are in use, where not all are."""
@@ -30,7 +41,8 @@ LONG_ROW = 32
 _FURTHEST_PREFETCH = 2**18
 
 
-class Row(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class ArrayRow(Row):
     """The start of a row, or of one row in each lane."""
 
     cursor: Cursor
@@ -38,13 +50,7 @@ class Row(NamedTuple):
     row_stride: ir.Value
 
 
-class Marks(NamedTuple):
-    """A row that is true at the label."""
-
-    label: ir.Value
-
-
-class Loops(Lanes):
+class VectorOperations(Lanes):
     """All the `Operations`, as vector code."""
 
     def __init__(
@@ -54,7 +60,7 @@ class Loops(Lanes):
         self.along, self.columns = along, columns
         self.row_mask: Mask = None
 
-    def sum(self, term: Term, *rows: Row) -> Any:
+    def sum(self, term: Term | Terms, *rows: Row) -> Any:
         totals = self.accumulate(self.columns, self.along, self._on_elements(term, rows))
         return from_tuple(totals)
 
@@ -71,13 +77,13 @@ class Loops(Lanes):
         self.sweep(self.columns, self.along, body)
         return self.across(larger, best.get()) if self.along else best.get()
 
-    def each(self, term: Term, *rows: Row) -> Each:
-        return Each(term, rows)
+    def each(self, term: Term, *rows: Row) -> LazyRow:
+        return LazyRow(term, rows)
 
-    def marks(self, row: Row, label: Labels) -> Marks:
-        return Marks(self._from_first_lane(label))
+    def marks(self, row: Row, label: Labels) -> OneHot:
+        return OneHot(self._from_first_lane(label))
 
-    def store_each(self, each: Each, out: Row) -> None:
+    def store_each(self, each: LazyRow, out: ArrayRow) -> None:
         element = self._on_elements(each.term, each.rows, repeatable=False)
 
         def body(column: ir.Value, mask: Mask) -> None:
@@ -86,14 +92,15 @@ class Loops(Lanes):
 
         self.sweep(self.columns, self.along, body)
 
-    def pick(self, row: Row | Each, label: Labels) -> Value:
-        if isinstance(row, Each):
+    def pick(self, row: Row, label: Labels) -> Value:
+        if isinstance(row, LazyRow):
             return self._repeatably(row.term, [self.pick(each, label) for each in row.rows])
+        assert isinstance(row, ArrayRow)
         builder = self.builder
-        known = builder.icmp_unsigned("<", label.values, self.spread(self.columns))
+        known = builder.icmp_unsigned("<", label.values, self.splat(self.columns))
         if self.row_mask is not None:
             known = builder.and_(known, self.row_mask)
-        offsets = builder.mul(self._from_first_lane(label), self.spread(row.column_stride))
+        offsets = builder.mul(self._from_first_lane(label), self.splat(row.column_stride))
         picked = row.cursor.gather(offsets, known)
         return self._within(known, picked, nan)
 
@@ -101,18 +108,18 @@ class Loops(Lanes):
         """For each lane, the column of the first lane when this one is at the label."""
         return self.builder.sub(label.values, lane_numbers(self)) if self.along else label.values
 
-    def stage(self, row: Row) -> Row:
+    def stage(self, row: ArrayRow) -> ArrayRow:
         """Collect short, scattered rows once, into a buffer that each pass can load whole."""
         builder, size = self.builder, self.bits // 8
         buffer = cgutils.alloca_once(builder, ir.ArrayType(self.floats, LONG_ROW))
         start = builder.ptrtoint(buffer, I64)
         cursor = Cursor(self, f"float{self.bits}", "dense", start, I64(size))
-        staged = Row(cursor, I64(size * self.count), I64(size))
-        self.store_each(Each(lambda x: x, (row,)), staged)
+        staged = ArrayRow(cursor, I64(size * self.count), I64(size))
+        self.store_each(LazyRow(lambda x: x, (row,)), staged)
         return staged
 
     def length(self, row: Row) -> Value:
-        return self.traced(self.spread(self.builder.sitofp(self.columns, self.format.type)))
+        return self.traced(self.splat(self.builder.sitofp(self.columns, self.format.type)))
 
     def sweep(
         self, stop: ir.Value, by_lanes: bool, body: Body, carry: Callable[[], None] | None = None
@@ -129,7 +136,7 @@ class Loops(Lanes):
                 carry()
         if by_lanes:
             with builder.if_then(builder.icmp_signed("<", whole, stop)):
-                left = self.spread(builder.sub(stop, whole))
+                left = self.splat(builder.sub(stop, whole))
                 body(whole, builder.icmp_signed("<", lane_numbers(self), left))
 
     def accumulate(self, stop: ir.Value, by_lanes: bool, terms: Body) -> list[Value]:
@@ -162,24 +169,29 @@ class Loops(Lanes):
         return [self.across(lambda a, b: a + b, each) for each in totals] if by_lanes else totals
 
     def _on_elements(
-        self, term: Term, rows: Sequence[Any], prefetch: bool = True, repeatable: bool = True
+        self,
+        term: Term | Terms,
+        rows: Sequence[Row],
+        prefetch: bool = True,
+        repeatable: bool = True,
     ) -> Body:
         def element(column: ir.Value, mask: Mask) -> Any:
-            def read(row: Row | Each | Marks) -> Value:
-                if isinstance(row, Marks):
+            def read(row: Row) -> Value:
+                if isinstance(row, OneHot):
                     return self.traced(
-                        self.builder.icmp_signed("==", row.label, self.spread(column))
+                        self.builder.icmp_signed("==", row.label, self.splat(column))
                     )
-                if isinstance(row, Each):
+                if isinstance(row, LazyRow):
                     values = [read(each) for each in row.rows]
                     return self._repeatably(row.term, values) if repeatable else row.term(*values)
+                assert isinstance(row, ArrayRow)
                 return self._load(row, column, mask, prefetch)
 
             return term(*map(read, rows))
 
         return element
 
-    def _load(self, row: Row, column: ir.Value, mask: Mask, prefetch: bool) -> Value:
+    def _load(self, row: ArrayRow, column: ir.Value, mask: Mask, prefetch: bool) -> Value:
         place = row.cursor.moved(column, row.column_stride)
         # While this row is worked on in the cache, the next arrives from memory.
         if prefetch and self.along and mask is None and place.access == "dense":
@@ -210,7 +222,9 @@ class _Variable:
     def add(self, value: Value) -> None:
         # Free of the sign of zero, adding `where(c, x, 0)` becomes one masked instruction.
         lanes, flags = self.lanes, ["contract", "nsz"]
-        self.set(lanes.traced(lanes.builder.fadd(self.get().code, lanes.code(value), flags=flags)))
+        self.set(
+            lanes.traced(lanes.builder.fadd(lanes.code(self.get()), lanes.code(value), flags=flags))
+        )
 
-    def set(self, value: Value) -> None:
+    def set(self, value: Number) -> None:
         self.lanes.builder.store(self.lanes.code(value), self.slot)

@@ -83,7 +83,7 @@ class Cursor:
     def _load(self, mask: ir.Value | None) -> ir.Value:
         lanes, vector = self.lanes, self.lanes.vector(self._element)
         if self.access == "repeated":
-            return lanes.spread(self._read(self._element))
+            return lanes.splat(self._read(self._element))
         if self.access == "dense":
             pointer = self._pointer(vector)
             return self._read(vector) if mask is None else self._masked("load", pointer, mask)
@@ -109,9 +109,9 @@ class Cursor:
 
     def _pointers(self, offsets: ir.Value | None = None) -> ir.Value:
         lanes, builder = self.lanes, self.lanes.builder
-        steps = builder.mul(lane_numbers(lanes), lanes.spread(self.lane_stride))
+        steps = builder.mul(lane_numbers(lanes), lanes.splat(self.lane_stride))
         steps = steps if offsets is None else builder.add(steps, offsets)
-        addresses = builder.add(lanes.spread(self.address), steps)
+        addresses = builder.add(lanes.splat(self.address), steps)
         return builder.inttoptr(addresses, lanes.vector(self._element.as_pointer()))
 
     def _masked(

@@ -1,4 +1,4 @@
-"""From a kernel and the layout of its tensors to a Triton function."""
+"""From a formula and the layout of its tensors to a Triton function."""
 
 from __future__ import annotations
 
@@ -10,28 +10,27 @@ from typing import Any, NamedTuple
 
 import triton  # type: ignore[import-untyped]
 
-from crossent.kernels.backends.arguments import Role, converted, leaves
-from crossent.kernels.backends.cuda.blocks import Blocks, Stored
+from crossent.kernels.backends.arguments import Arguments, Role, leaves, map_leaves
+from crossent.kernels.backends.cuda.blocks import Blocks, Rectangle, ShortRows, TensorRows
 from crossent.kernels.backends.cuda.long_rows import LongRow, Stream
-from crossent.kernels.backends.cuda.short_rows import Rectangle, ShortRows
-from crossent.kernels.backends.protocol import Traced, Value, as_tuple
-from crossent.kernels.kernel import Kernel
+from crossent.kernels.backends.protocol import Formula, Value, as_tuple
+from crossent.kernels.backends.tracing import Traced
 
 
 @dataclass(frozen=True)
-class Operand:
-    """Stands for a tensor in a `Plan`. Triton itself compiles for each type and alignment."""
+class TensorSpec:
+    """Stands for a tensor in a signature. Triton itself specialises on type and alignment."""
 
-    in_step: bool
+    aligned: bool
     shape: None = None
 
 
-class Plan(NamedTuple):
-    """Everything that a kernel's source depends on."""
+class TritonSignature(NamedTuple):
+    """Everything that a formula's source depends on."""
 
-    kernel: Kernel
-    arguments: tuple[Any, ...]
-    outputs: tuple[Operand, ...]
+    formula: Formula
+    arguments: Arguments
+    outputs: tuple[TensorSpec, ...]
     layout: Rectangle | Stream
     bits: int
     batch_axes: int
@@ -39,23 +38,23 @@ class Plan(NamedTuple):
 
 
 @cache
-def compiled(plan: Plan) -> Any:
-    """The Triton function that runs the plan.
+def compiled(signature: TritonSignature) -> Any:
+    """The Triton function that runs the formula.
 
     It takes the numbers of rows and of columns, and the lengths of the batch axes, innermost first
     and without the last. Then come each tensor, the stride of its columns, and those of its axes.
     """
-    text = _source(plan)
+    text = _source(signature)
     # Triton asks `inspect` for a function's source, which need not be on disk if it is here.
     file = f"<crossent-{sha256(text.encode()).hexdigest()[:20]}>"
     linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
     scope: dict[str, Any] = {"__name__": __name__, "tl": triton.language}
     exec(compile(text, file, "exec"), scope)
-    return triton.jit(scope[plan.kernel.program.__name__])
+    return triton.jit(scope[signature.formula.program.__name__])
 
 
-def _source(plan: Plan) -> str:
-    bits, layout = plan.bits, plan.layout
+def _source(signature: TritonSignature) -> str:
+    bits, layout = signature.bits, signature.layout
     xp = LongRow(bits, layout) if isinstance(layout, Stream) else ShortRows(bits, layout)
     parameters = ["rows", "columns"]
 
@@ -63,17 +62,17 @@ def _source(plan: Plan) -> str:
         parameters.append(f"{name}{len(parameters)}")
         return Traced(xp, parameters[-1])
 
-    position = _position(xp, [parameter("length") for _ in range(plan.batch_axes - 1)])
+    position = _position(xp, [parameter("length") for _ in range(signature.batch_axes - 1)])
     stored = []
-    for operand in [*(leaf for leaf, _ in leaves(plan.arguments)), *plan.outputs]:
+    for spec in [*(leaf for leaf, _ in leaves(signature.arguments)), *signature.outputs]:
         tensor, column_stride = parameter("tensor"), parameter("stride")
         first, *others = [index * parameter("stride") for index in position]
-        stored.append(Stored(tensor, sum(others, first), column_stride, operand.in_step))
-    xp.divide(stored)
-    _record(xp, plan, stored)
-    header = f"def {plan.kernel.program.__name__}({', '.join(parameters)}):"
+        stored.append(TensorRows(tensor, sum(others, first), column_stride, spec.aligned))
+    xp.lay_out(stored)
+    _record(xp, signature, stored)
+    header = f"def {signature.formula.program.__name__}({', '.join(parameters)}):"
     # Triton would pass a 1 as a constant, and other numbers in types with no room for a last step.
-    columns = f" columns = tl.full((), columns, tl.int{plan.column_bits})"
+    columns = f" columns = tl.full((), columns, tl.int{signature.column_bits})"
     return "\n".join([header, columns, *xp.body(), ""])
 
 
@@ -86,16 +85,16 @@ def _position(xp: Blocks, lengths: list[Value]) -> list[Value]:
     return [*position, rest]
 
 
-def _record(xp: Blocks, plan: Plan, stored: list[Stored]) -> None:
+def _record(xp: Blocks, signature: TritonSignature, stored: list[TensorRows]) -> None:
     places = iter(stored)
 
-    def read(operand: Operand, role: Role) -> Any:
+    def read(spec: TensorSpec, role: Role) -> Any:
         row = next(places)
         if role == "rows":
             return row
         return xp.load_label(row) if role == "labels" else xp.load_value(row)
 
-    results = plan.kernel.program(xp, *converted(plan.arguments, read))
-    store = xp.store_each if plan.kernel.per_outcome else xp.store_value
+    results = signature.formula.program(xp, *map_leaves(signature.arguments, read))
+    store = xp.store_each if signature.formula.per_outcome else xp.store_value
     for result, out in zip(as_tuple(results), places, strict=True):
         store(result, out)

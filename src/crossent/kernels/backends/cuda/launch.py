@@ -1,28 +1,29 @@
-"""Run a kernel on CUDA tensors where they lie. Nothing is copied, and the host never waits."""
+"""Run a formula on CUDA tensors where they lie. Nothing is copied, and the host never waits."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from crossent.errors import CrossentError
 from crossent.kernels.backends.arguments import (
+    Arguments,
+    BatchAxis,
     arrays_of,
-    converted,
+    coalesce,
     full_shape,
     leaves,
+    map_leaves,
     working_bits,
 )
-from crossent.kernels.backends.cuda.arithmetic import EXACT
-from crossent.kernels.backends.cuda.blocks import WARPS
-from crossent.kernels.backends.cuda.compiler import Operand, Plan, compiled
+from crossent.kernels.backends.cuda.blocks import EXACT, WARPS, Rectangle
+from crossent.kernels.backends.cuda.compiler import TensorSpec, TritonSignature, compiled
 from crossent.kernels.backends.cuda.long_rows import Stream
-from crossent.kernels.backends.cuda.short_rows import Rectangle
-from crossent.kernels.kernel import Kernel
+from crossent.kernels.backends.protocol import Formula
 
 # A program takes this many elements at once. A longer row is streamed.
 _BLOCK = 2048
@@ -30,27 +31,21 @@ _BLOCK = 2048
 _LOADS = {1: 4, 2: 2}
 
 
-class Axis(NamedTuple):
-    length: int
-    strides: tuple[int, ...]
-    """For each tensor."""
-
-
-def fill(kernel: Kernel, arguments: tuple[Any, ...], outputs: Sequence[Tensor]) -> None:
-    """Write the kernel's results into the outputs. Its numbers must all be tensors."""
+def fill(formula: Formula, arguments: Arguments, outputs: Sequence[Tensor]) -> None:
+    """Write the formula's results into the outputs. Its numbers must all be tensors."""
     given = leaves(arguments)
     tensors = [leaf if role == "rows" else leaf[..., None] for leaf, role in given]
-    tensors += [output if kernel.per_outcome else output[..., None] for output in outputs]
+    tensors += [output if formula.per_outcome else output[..., None] for output in outputs]
     _check_devices(tensors)
     columns, *batch = _axes(tensors, full_shape(arguments))
     itemsizes = {n: leaf.itemsize for n, (leaf, role) in enumerate(given) if role == "rows"}
     layout = _layout(columns.length, itemsizes)
 
-    operands = (Operand(_in_step(n, layout, columns, batch)) for n in range(len(tensors)))
-    plan = Plan(
-        kernel,
-        converted(arguments, lambda leaf, role: next(operands)),
-        tuple(operands),
+    specs = (TensorSpec(_is_aligned(n, layout, columns, batch)) for n in range(len(tensors)))
+    signature = TritonSignature(
+        formula,
+        map_leaves(arguments, lambda leaf, role: next(specs)),
+        tuple(specs),
         layout,
         bits=working_bits(arrays_of(arguments), 32),
         batch_axes=len(batch),
@@ -62,20 +57,14 @@ def fill(kernel: Kernel, arguments: tuple[Any, ...], outputs: Sequence[Tensor]) 
         values += [tensor, *(axis.strides[n] for axis in (columns, *batch))]
     programs = -(-rows // layout.height) if isinstance(layout, Rectangle) else rows
     with torch.cuda.device_of(tensors[0]):
-        compiled(plan)[(programs,)](*values, num_warps=WARPS, **EXACT)
+        compiled(signature)[(programs,)](*values, num_warps=WARPS, **EXACT)
 
 
-def _axes(tensors: list[Tensor], shape: tuple[int, ...]) -> list[Axis]:
+def _axes(tensors: list[Tensor], shape: tuple[int, ...]) -> list[BatchAxis]:
     """The columns, and then the batch axes from the innermost, joined where the strides allow."""
     strides = zip(*(tensor.expand(shape).stride() for tensor in tensors), strict=True)
-    *outer, columns = map(Axis, shape, strides)
-    batch: list[Axis] = []
-    for axis in reversed([axis for axis in outer if axis.length > 1]):
-        if batch and axis.strides == tuple(each * batch[-1].length for each in batch[-1].strides):
-            batch[-1] = batch[-1]._replace(length=batch[-1].length * axis.length)
-        else:
-            batch.append(axis)
-    return [columns, *(batch or [Axis(1, (0,) * len(tensors))])]
+    *outer, columns = map(BatchAxis, shape, strides)
+    return [columns, *coalesce(reversed(outer), len(tensors))]
 
 
 def _layout(columns: int, itemsizes: dict[int, int]) -> Rectangle | Stream:
@@ -87,7 +76,9 @@ def _layout(columns: int, itemsizes: dict[int, int]) -> Rectangle | Stream:
     return Stream(_LOADS.get(len(itemsizes), 1), vector, leader=min(itemsizes))
 
 
-def _in_step(tensor: int, layout: Rectangle | Stream, columns: Axis, batch: list[Axis]) -> bool:
+def _is_aligned(
+    tensor: int, layout: Rectangle | Stream, columns: BatchAxis, batch: list[BatchAxis]
+) -> bool:
     """Whether this tensor's rows are dense, and start as far into a vector as the leader's do."""
     if isinstance(layout, Rectangle) or columns.strides[tensor] != 1:
         return False

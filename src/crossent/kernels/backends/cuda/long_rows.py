@@ -10,14 +10,23 @@ They have a block of their own, with one element for each thread.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from crossent.kernels.backends.cuda.blocks import THREADS, Block, Blocks, Stored
-from crossent.kernels.backends.protocol import Each, Online, Row, Term, Value, from_tuple
+from crossent.kernels.backends.cuda.blocks import THREADS, Block, Blocks, TensorRows
+from crossent.kernels.backends.protocol import (
+    OnlineSoftmax,
+    Rescale,
+    Row,
+    Term,
+    Terms,
+    Value,
+    from_tuple,
+)
+from crossent.kernels.backends.tracing import LazyRow
 
 
 class Stream(NamedTuple):
@@ -29,12 +38,12 @@ class Stream(NamedTuple):
     """The tensor whose rows decide where the wide loads start."""
 
 
-class LongRow(Blocks, Online):
+class LongRow(Blocks, OnlineSoftmax):
     def __init__(self, bits: int, layout: Stream) -> None:
         super().__init__(bits, "tl.program_id(0).to(tl.int64)")
         self._layout = layout
 
-    def divide(self, stored: list[Stored]) -> None:
+    def lay_out(self, stored: list[TensorRows]) -> None:
         loads, vector, leader = self._layout
         self._lead = self.assign(f"(-{{}} & {vector - 1}).to(tl.int32)", stored[leader].offset)
         self._middle = self._whole_vectors(self.assign("columns - {}", self._lead))
@@ -52,38 +61,38 @@ class LongRow(Blocks, Online):
             past_lead = self._step + start
             yield Block(past_lead + self._lead, past_lead < self._middle, past_lead)
 
-    def sum(self, term: Term, *rows: Row) -> Any:
+    def sum(self, term: Term | Terms, *rows: Row) -> Any:
         totals: list[Value] = []
         for block in self.blocks():
-            self._add(totals, self._terms(Each(term, rows), block, 0.0), block)
+            self._add(totals, self._terms(LazyRow(term, rows), block, 0.0), block)
         return from_tuple([self._grand_total(total) for total in totals])
 
     def max(self, term: Term, *rows: Row) -> Value:
         best = self._in_each_thread(-inf)
         for block in self.blocks():
-            (values,) = self._terms(Each(term, rows), block, -inf)
+            (values,) = self._terms(LazyRow(term, rows), block, -inf)
             self._update([best], [self._raised(best, values, block)])
         return self.assign("tl.max({})", best)
 
-    def max_and_sums(self, terms: Term, moved: Callable[..., Any], row: Row) -> tuple[Value, Any]:
+    def max_and_sums(self, terms: Terms, rescale: Rescale, row: Row) -> tuple[Value, Any]:
         best = self._in_each_thread(float(np.finfo(f"float{self.bits}").min))
         totals: list[Value] = []
         for block in self.blocks():
-            (values,) = self._terms(Each(lambda x: x, (row,)), block, -inf)
+            (values,) = self._terms(LazyRow(lambda x: x, (row,)), block, -inf)
             top = self._raised(best, values, block)
             if totals:
-                self._update(totals, moved(totals, best, top))
+                self._update(totals, rescale(totals, best, top))
             self._add(totals, terms(values, top), block)
             self._update([best], [top])
         top = self.assign("tl.max({})", best)
-        return top, [self._grand_total(total) for total in moved(totals, best, top)]
+        return top, [self._grand_total(total) for total in rescale(totals, best, top)]
 
-    def _address(self, row: Stored, block: Block) -> Value:
-        if row.in_step and block.past_lead is not None:
+    def _address(self, row: TensorRows, block: Block) -> Value:
+        if row.aligned and block.past_lead is not None:
             return row.tensor + self._whole_vectors(row.offset + self._lead) + block.past_lead
         return super()._address(row, block)
 
-    def _terms(self, each: Each, block: Block, outside: float) -> list[Value]:
+    def _terms(self, each: LazyRow, block: Block, outside: float) -> list[Value]:
         """With the axes (load, thread, element)."""
         terms = super()._terms(each, block, outside)
         shape = (self._layout.loads, THREADS, self._layout.vector)

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from crossent.kernels.backends import reference
-from crossent.kernels.backends.arguments import arrays_of, full_shape
+from crossent.kernels.backends.arguments import Arguments, arrays_of, full_shape
+from crossent.kernels.backends.protocol import Backend
 
 # Below this many elements NumPy takes under a millisecond, and loading Numba a quarter second.
 _COMPILE_FROM: ContextVar[float] = ContextVar("compile_from", default=12_000)
@@ -28,18 +29,18 @@ def compile_from(elements: float) -> Iterator[None]:
 
 
 def is_compiled(elements: int) -> bool:
-    """Whether input of this size is worth a compiled kernel."""
+    """Whether input of this size is worth a compiled formula."""
     return elements >= _COMPILE_FROM.get()
 
 
-def holds(arrays: list[Any]) -> bool:
+def are_numpy(arrays: list[Any]) -> bool:
     return all(isinstance(array, np.ndarray | np.generic) for array in arrays)
 
 
-def back_end(arguments: tuple[Any, ...]) -> Any:
+def backend(arguments: Arguments) -> Backend:
     if is_compiled(prod(full_shape(arguments))):
-        from crossent.kernels.backends import cpu
+        from crossent.kernels.backends.cpu import launch
 
-        if cpu.supports(arrays_of(arguments)):
-            return cpu
+        if launch.supports(arrays_of(arguments)):
+            return launch
     return reference

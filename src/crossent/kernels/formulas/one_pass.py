@@ -1,8 +1,8 @@
 """Entropy, cross-entropy and KL in one pass, for the rows where that loses nothing.
 
-Normalising a row takes a pass of its own. These sum the terms of rows that are only roughly
-normalised, sum their masses in the same pass, and correct at the end. That correction can cancel,
-so each estimate also says whether it is sound; where it is not, the row is normalised first.
+Normalising a row takes a pass of its own. These sum the terms of rows as they are
+given, sum their masses in the same pass, and correct at the end. That correction can cancel,
+so each estimate also says whether it is accurate; where it is not, the row is normalised first.
 """
 
 from __future__ import annotations
@@ -13,17 +13,17 @@ from crossent.distributions import Rows
 from crossent.kernels import series
 from crossent.kernels.backends.protocol import Operations, Value
 from crossent.kernels.formulas import divergences
-from crossent.kernels.formulas.probabilities import SMALLEST_NORMAL, cost, is_one
+from crossent.kernels.formulas.probabilities import SMALLEST_NORMAL, cross_entropy_term, is_one
 from crossent.kernels.formulas.softmax import largest, logits_of
 
 # The least share of its parts that may survive a subtraction.
-_SURVIVING = {32: 1 / 8, 64: 1 / 256}
+_MIN_AFTER_CANCELLATION = {32: 1 / 8, 64: 1 / 256}
 
 Estimate = tuple[Value, Value]
-"""Whether the value is sound, and the value."""
+"""Whether the value is accurate, and the value."""
 
 
-class RoughWeights:
+class UnnormalisedProbabilities:
     """Probabilities as they are given, or counts over their sum."""
 
     logits = False
@@ -52,11 +52,11 @@ class RoughWeights:
         p = self.probability(x)
         return self.xp.where(self.possible(x) & (p < SMALLEST_NORMAL[self.xp.bits]), nan, p)
 
-    def is_sound(self, mass: Value) -> Value:
+    def is_accurate(self, mass: Value) -> Value:
         return is_one(self.xp, self.rows, mass)
 
 
-class RoughSoftmax:
+class UnnormalisedSoftmax:
     """Logits, with the largest at 0."""
 
     logits = True
@@ -77,37 +77,41 @@ class RoughSoftmax:
     def surprise(self, z: Value) -> Value:
         return self.xp.where(self.possible(z), self.top - z, 0.0)
 
-    def is_sound(self, mass: Value) -> Value:
+    def is_accurate(self, mass: Value) -> Value:
         return mass >= 1
 
 
-def _rough(xp: Operations, rows: Rows) -> RoughWeights | RoughSoftmax:
-    return RoughSoftmax(xp, rows) if rows.form == "logits" else RoughWeights(xp, rows)
+def _unnormalised(xp: Operations, rows: Rows) -> UnnormalisedProbabilities | UnnormalisedSoftmax:
+    return (
+        UnnormalisedSoftmax(xp, rows)
+        if rows.form == "logits"
+        else UnnormalisedProbabilities(xp, rows)
+    )
 
 
 def entropy(xp: Operations, truth: Rows) -> Estimate:
-    p = _rough(xp, truth)
-    mass, paid = xp.sum(lambda x: (p.mass(x), p.probability(x) * p.surprise(x)), p.values)
+    p = _unnormalised(xp, truth)
+    mass, term_sum = xp.sum(lambda x: (p.mass(x), p.probability(x) * p.surprise(x)), p.values)
     # The logarithm of a rounded mass is off by the rounding of 1, however small the result is.
-    nats = xp.log(mass) + paid / mass
-    return p.is_sound(mass) & (nats > _SURVIVING[xp.bits] / 2), nats
+    nats = xp.log(mass) + term_sum / mass
+    return p.is_accurate(mass) & (nats > _MIN_AFTER_CANCELLATION[xp.bits] / 2), nats
 
 
 def cross_entropy(xp: Operations, truth: Rows, model: Rows) -> Estimate:
-    p, q = _rough(xp, truth), _rough(xp, model)
-    p_mass, q_mass, paid = xp.sum(
-        lambda x, y: (p.mass(x), q.mass(y), cost(xp, p, q, x, y)), p.values, q.values
+    p, q = _unnormalised(xp, truth), _unnormalised(xp, model)
+    p_mass, q_mass, term_sum = xp.sum(
+        lambda x, y: (p.mass(x), q.mass(y), cross_entropy_term(xp, p, q, x, y)), p.values, q.values
     )
-    nats = xp.log(q_mass) + paid / p_mass
-    sound = p.is_sound(p_mass) & q.is_sound(q_mass)
+    nats = xp.log(q_mass) + term_sum / p_mass
+    accurate = p.is_accurate(p_mass) & q.is_accurate(q_mass)
     if not q.logits:
         # A model that is only proportional to the truth is divided first, to give its very bits.
-        sound = sound & (q_mass > 1 - 1e-5) & (q_mass < 1 + 1e-5)
-    return sound & (nats > _SURVIVING[xp.bits] / 2) & (nats < inf), nats
+        accurate = accurate & (q_mass > 1 - 1e-5) & (q_mass < 1 + 1e-5)
+    return accurate & (nats > _MIN_AFTER_CANCELLATION[xp.bits] / 2) & (nats < inf), nats
 
 
 def kl(xp: Operations, truth: Rows, model: Rows) -> Estimate:
-    p, q = _rough(xp, truth), _rough(xp, model)
+    p, q = _unnormalised(xp, truth), _unnormalised(xp, model)
     terms = divergences.kl_terms(xp, p, q)
     p_mass, q_mass, total, gain = xp.sum(
         lambda x, y: (p.mass(x), q.mass(y), *terms(x, y)), p.values, q.values
@@ -116,9 +120,9 @@ def kl(xp: Operations, truth: Rows, model: Rows) -> Estimate:
     total, gain = total / p_mass, gain / p_mass
     near = (gain < 0.25) & (gain > -0.25)
     shift = xp.where(near, xp.log1p(xp.where(near, gain, 0.0)), xp.log(q_mass / p_mass))
-    nats = total - xp.where(near, series.excess(shift, xp.bits), gain - shift)
-    sound = p.is_sound(p_mass) & q.is_sound(q_mass)
-    return sound & (nats >= _SURVIVING[xp.bits] * total) & (nats < inf), nats
+    nats = total - xp.where(near, series.expm1mx(shift, xp.bits), gain - shift)
+    accurate = p.is_accurate(p_mass) & q.is_accurate(q_mass)
+    return accurate & (nats >= _MIN_AFTER_CANCELLATION[xp.bits] * total) & (nats < inf), nats
 
 
 def binary_cross_entropy(xp: Operations, truth: Value, model: Value) -> Estimate:
@@ -126,5 +130,7 @@ def binary_cross_entropy(xp: Operations, truth: Value, model: Value) -> Estimate
     yes = truth == 1
     hit = xp.where(yes, model, 1 - model)
     lost_to_rounding = xp.where(yes, 0.0, model - (1 - hit))
-    sound = (yes | (truth == 0)) & (hit >= SMALLEST_NORMAL[xp.bits]) & (model >= 0) & (model <= 1)
-    return sound, lost_to_rounding - xp.log(hit)
+    accurate = (
+        (yes | (truth == 0)) & (hit >= SMALLEST_NORMAL[xp.bits]) & (model >= 0) & (model <= 1)
+    )
+    return accurate, lost_to_rounding - xp.log(hit)
