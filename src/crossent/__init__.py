@@ -1,8 +1,9 @@
 """Cross-entropy: how surprised a model is, and how much of that is its own fault.
 
->>> import crossent
->>> crossent.cross_entropy([0.5, 0.5], [0.9, 0.1], base=2)
-1.736965594166206
+Examples:
+    >>> import crossent
+    >>> crossent.cross_entropy([0.5, 0.5], [0.9, 0.1], base=2)
+    1.736965594166206
 """
 
 import importlib

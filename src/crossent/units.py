@@ -1,4 +1,4 @@
-"""Bits and nats: converting between them, and printing amounts for people."""
+"""Bits and nats: converting between them, and formatting numbers for reports."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from crossent.errors import CrossentError
+from crossent.errors import CrossentError, parameter
 
 
 @dataclass(frozen=True)
@@ -24,21 +24,19 @@ class Unit:
     base: float
 
     def convert(self, nats: float) -> float:
-        """An amount in nats, in this unit."""
+        """Convert an amount in nats to this unit."""
         return nats / math.log(self.base)
 
     def label(self, nats: float) -> str:
-        """An amount in nats, as text in this unit."""
+        """Convert an amount in nats to this unit, and format it with the unit's name."""
         return self.amount(self.convert(nats))
 
     def amount(self, value: float) -> str:
-        """An amount that is in this unit already, as text."""
+        """Format an amount that is already in this unit."""
         return counted(value, self.name.removesuffix("s"))
 
 
 BITS = Unit("bits", 2.0)
-
-
 NATS = Unit("nats", math.e)
 
 
@@ -88,11 +86,12 @@ def counted(amount: float, noun: str, plural: str | None = None) -> str:
 
 
 def in_base(nats: Any, base: float) -> Any:
-    """Convert a result that nobody else holds, in place where that saves an array."""
+    """Convert nats to another base. A NumPy array is overwritten, so the caller must own it."""
     if base == math.e:
         return nats
     if not isinstance(base, Real) or not 1 < base < math.inf:
-        raise CrossentError(f"base must be a number above 1, such as 2 for bits, not {base!r}")
+        problem = f" must be a number above 1, such as 2 for bits, not {base!r}"
+        raise CrossentError(parameter("base") + problem)
     if isinstance(nats, np.ndarray):
         return np.divide(nats, math.log(base), out=nats)
     return nats / math.log(base)

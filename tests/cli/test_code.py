@@ -30,5 +30,7 @@ def test_dot_keeps_quotes_backslashes_and_entities_as_text():
 
 
 def test_errors_name_the_commands_options():
-    assert "add --counts" in refusal("code", "3,4")
+    assert "pass --counts" in refusal("code", "3,4")
+    assert "--block takes from 1 to 22" in refusal("code", "1", "--block", 0)
+    assert "a smaller --block" in refusal("code", "1/3,1/3,1/3", "--block", 20)
     assert "--json or --dot" in refusal("code", "1", "--json", "--dot")

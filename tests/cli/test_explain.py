@@ -89,13 +89,14 @@ def test_columns_of_raw_data_are_counted_and_matched_by_name():
 @pytest.mark.parametrize(
     ("args", "message"),
     [
-        (["3,4"], "sums to 7, not 1. If these are counts, add --counts"),
-        (["-1.2,-0.36"], "add --logits"),
+        (["3,4"], "sums to 7, not 1. If these are counts, pass --counts"),
+        (["-1.2,-0.36"], "pass --logits"),
         (["0.5,half"], "'half' is neither a number nor a file"),
         (["1/0"], "'1/0' is neither"),
         (["a=0.5,0.5"], "only some outcomes"),
         (["a=0.5,a=0.5"], "'a' more than once"),
         (["a=1", "b=1"], "no label in common"),
+        (["a=1", "b=1"], "by position, leave out the labels"),
         (["0.5,0.5", "1"], "2 outcomes but q has 1"),
         (["missing.csv"], "there is no file missing.csv"),
         (["1", "--column", "x"], "--column counts the values in a file"),

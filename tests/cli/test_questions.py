@@ -50,6 +50,10 @@ def test_playing_shows_the_bits_left_and_undoes_answers(monkeypatch):
     assert re.findall(r"It is (\w+). That took 4 questions", text) == ["whale", "otter"]
 
 
+def test_errors_name_the_commands_options():
+    assert "--time-limit must be at least 0" in refusal("questions", THINGS, "--time-limit=-1")
+
+
 def test_playing_needs_the_keyboard_and_the_screen():
     assert "standard input" in refusal("questions", "-", "--play")
     assert "-o OUT" in refusal("questions", THINGS, "--play", "--json")

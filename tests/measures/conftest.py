@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sizes import repeat  # noqa: F401
 
 from crossent import Counts, Logits
 
@@ -38,9 +39,3 @@ class Path:
 @pytest.fixture(params=["scalar", "reference", "across", "along"])
 def path(request):
     return Path(request.param)
-
-
-@pytest.fixture(params=[1, 20_001], ids=["reference", "kernel"])
-def repeat(request):
-    """Repeats the rows of an input, either not at all or until the kernels take them."""
-    return lambda rows: np.concatenate([np.asarray(rows)] * request.param)

@@ -2,15 +2,16 @@
 
 from math import inf, log
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose
 
 import crossent
 from crossent import Counts, CrossentError, Logits
+
+jax = pytest.importorskip("jax")
+jnp = pytest.importorskip("jax.numpy")
+torch = pytest.importorskip("torch")
 
 random = np.random.default_rng(0)
 A, B = random.uniform(0.1, 0.9, (2, 3, 4))

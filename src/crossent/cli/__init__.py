@@ -14,7 +14,7 @@ from crossent.cli.options import as_option
 from crossent.errors import CrossentError
 from crossent.report import visible
 
-# Each is a function in the module of the same name, which imports its work only when it is called.
+# Each is a function in the module of the same name, which imports the library only when called.
 COMMANDS = ("score", "explain", "text", "code", "questions", "compress", "decompress")
 # These take arguments such as -1.2,0.3, which are not options.
 TAKE_NUMBERS = ("explain", "code")
@@ -53,6 +53,7 @@ def _app() -> typer.Typer:
 
 def _skip_last_collection() -> None:
     # Triton's bindings would report all that is left uncollected as leaked, on standard error.
+    """Skip the garbage collection at exit, which only delays it."""
     if "triton" not in sys.modules:
         gc.freeze()
 
@@ -61,7 +62,7 @@ def main(args: Sequence[str] | None = None) -> None:
     """Run the command and exit: with 0, or with 2 and a message on standard error."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    # Searching what imports create, for cycles that are not there, is a fifth of a short run.
+    # At the default threshold, garbage collection during imports takes a fifth of a short run.
     gc.set_threshold(200_000)
     atexit.register(_skip_last_collection)
     # A thread that reads a file needs the GIL often and briefly, and by default waits 5 ms for it.
@@ -69,6 +70,6 @@ def main(args: Sequence[str] | None = None) -> None:
     try:
         _app()(args, prog_name="crossent")
     except (CrossentError, OSError) as error:
-        said = error.message.spelled(as_option) if isinstance(error, CrossentError) else str(error)
-        print(*map(visible, said.split("\n")), sep="\n", file=sys.stderr)
+        text = error.message.spelled(as_option) if isinstance(error, CrossentError) else str(error)
+        print(*map(visible, text.split("\n")), sep="\n", file=sys.stderr)
         sys.exit(2)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from crossent.cli.distributions import AsCounts, AsLogits, Column, Reader, advice_as_options
+from crossent.cli.distributions import AsCounts, AsLogits, CountColumn, DistributionReader
 from crossent.cli.options import AlwaysBits, Dot, Encoding, Html, Json, Out, Output
 
 
@@ -14,7 +14,7 @@ def code(
     block: Annotated[int, Option(metavar="N", help="Code N outcomes at once.")] = 1,
     counts: AsCounts = False,
     logits: AsLogits = False,
-    column: Column = None,
+    column: CountColumn = None,
     json: Json = False,
     dot: Dot = False,
     html: Html = None,
@@ -26,7 +26,5 @@ def code(
     from crossent.coding import huffman
 
     output = Output(json, html, out, inputs=[p, q], dot=dot)
-    truth, model = Reader(counts, logits, column, encoding).pair(p, q)
-    with advice_as_options():
-        result = huffman(truth, model, block=block)
-    output.show(result)
+    truth, model = DistributionReader(counts, logits, column, encoding).pair(p, q)
+    output.show(huffman(truth, model, block=block))

@@ -4,8 +4,8 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from math import isclose
 from pathlib import Path
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 AsCounts = Annotated[bool, Option("--counts", help="The numbers are counts, or other weights.")]
 AsLogits = Annotated[bool, Option("--logits", help="The numbers are logits or log-probabilities.")]
-Column = Annotated[
+CountColumn = Annotated[
     str | None, Option("--column", metavar="COL", help="Count the values in this column of a file.")
 ]
 
@@ -32,16 +32,9 @@ Values = list[float] | dict[str, float]
 
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 
-ADVICE = {
-    r"pass Counts\(.\)": "add --counts",
-    r"pass Logits\(.\)": "add --logits",
-    "pass plain arrays": "leave out the names",
-    "pass dicts": "name them (a=0.9,b=0.1)",
-}
-
 
 @dataclass(frozen=True)
-class Reader:
+class DistributionReader:
     """Reads P and Q as the command's options say."""
 
     counts: bool
@@ -65,29 +58,17 @@ class Reader:
 
             table = open_table(argument, encoding=self.encoding)
             if self.column:
-                return Counts(_tally(table, table.find(self.column)))
+                return Counts(_count_values(table, table.find(self.column)))
             values = _from_table(table)
         else:
-            values = parse(_plain(argument) if self.column else argument)
+            values = parse(_normalise(argument) if self.column else argument)
             if self.column and isinstance(values, list):
                 raise LabelError(f"to match {argument} to a column, name its outcomes: a=0.9,b=0.1")
         return Counts(values) if self.counts else Logits(values) if self.logits else values
 
 
-@contextmanager
-def advice_as_options() -> Iterator[None]:
-    """Make the library's advice, such as "pass Counts(p)", name the command's options."""
-    try:
-        yield
-    except CrossentError as error:
-        message = str(error)
-        for library, command in ADVICE.items():
-            message = re.sub(library, command, message)
-        raise type(error)(message) from error
-
-
 def parse(text: str) -> Values:
-    """Numbers, or named numbers, between commas. Between semicolons they may have decimal commas.
+    """Parse numbers or name=number pairs, separated by commas (or semicolons, for decimal commas).
 
     >>> parse("0.5, 0.5"), parse("blue=1/2,red=25%"), parse("0,1; 0,9")
     ([0.5, 0.5], {'blue': 0.5, 'red': 0.25}, [0.1, 0.9])
@@ -128,13 +109,13 @@ def _named(names: Sequence[str], values: Sequence[float], source: str) -> dict[s
 
 
 def _is_file(argument: str) -> bool:
-    """Whether the argument names a file, or ends as a file's name does."""
+    """Whether the argument is standard input, an existing path, or has a file extension."""
     ending = re.fullmatch(r"[^=]*\.(?!e\d)[A-Za-z]\w*", argument)
     return argument == "-" or os.path.exists(argument) or ending is not None
 
 
 def _json_list(argument: str, encoding: str) -> list[float]:
-    """The numbers of a file such as [0.25, 0.75], which is not a table. Any other has none."""
+    """The numbers in a JSON file such as [0.25, 0.75]. Empty for any other argument."""
     if argument.lower().endswith(".json"):
         with suppress(OSError, ValueError, TypeError, LookupError, RecursionError):
             data = json.loads(Path(argument).read_text(encoding))
@@ -142,16 +123,16 @@ def _json_list(argument: str, encoding: str) -> list[float]:
     return []
 
 
-def _tally(table: "Table", column: str) -> dict[str, int]:
+def _count_values(table: "Table", column: str) -> dict[str, int]:
     counts: Counter[str] = Counter()
     for value, count in table.counts(column).items():
-        counts[_plain(value)] += count
+        counts[_normalise(value)] += count
     if not counts:
         raise TableError(f"column {column!r} of {table.name} is empty")
     return dict(counts)
 
 
-def _plain(text: str) -> str:
+def _normalise(text: str) -> str:
     """Text with composed accents, ASCII for its full-width forms, and 12 for 12.0.
 
     NFKC would go too far, and make 1² into 12.
@@ -191,6 +172,7 @@ def _from_table(table: "Table") -> Values:
 
 
 def _without_total(values: dict[str, float]) -> dict[str, float]:
+    """Drop a last row called "total" or "sum", if it is the sum of the others."""
     *rest, (name, last) = values.items()
     is_total = name.casefold() in ("total", "sum") and isclose(last, sum(v for _, v in rest))
     return dict(rest) if is_total else values

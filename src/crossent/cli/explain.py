@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from crossent.cli.distributions import AsCounts, AsLogits, Column, Reader, advice_as_options
+from crossent.cli.distributions import AsCounts, AsLogits, CountColumn, DistributionReader
 from crossent.cli.options import Bits, Encoding, Html, Json, Out, Output
 from crossent.units import BITS, NATS
 
@@ -14,7 +14,7 @@ def explain(
     q: Annotated[str | None, Argument(metavar="Q", help="A model of it, given likewise.")] = None,
     counts: AsCounts = False,
     logits: AsLogits = False,
-    column: Column = None,
+    column: CountColumn = None,
     bits: Bits = False,
     json: Json = False,
     html: Html = None,
@@ -25,7 +25,5 @@ def explain(
     from crossent.measures import explanation
 
     output = Output(json, html, out, inputs=[p, q])
-    truth, model = Reader(counts, logits, column, encoding).pair(p, q)
-    with advice_as_options():
-        result = explanation.explain(truth, model, BITS if bits else NATS)
-    output.show(result)
+    truth, model = DistributionReader(counts, logits, column, encoding).pair(p, q)
+    output.show(explanation.explain(truth, model, BITS if bits else NATS))

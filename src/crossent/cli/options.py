@@ -1,4 +1,4 @@
-"""The options that commands share, and the printing that they ask for."""
+"""The options that commands share, their spelling in errors, and the output that they select."""
 
 import os
 import shlex
@@ -28,7 +28,7 @@ Encoding = Annotated[
     str, Option("--encoding", metavar="NAME", help="The encoding of the text files read.")
 ]
 
-# The keywords whose options have other names, and those that take a list in one word.
+# The keywords whose options have other names, and those that take a comma-separated list.
 _OPTION_NAMES = {"client": "--scheduler", "class_column": "--class", "out": "-o"}
 _COMMA_SEPARATED = {"classes"}
 
@@ -82,7 +82,7 @@ class Output:
 
     @property
     def format(self) -> str:
-        """JSON or DOT if asked for, or else the ending of the name given to -o."""
+        """The output format: `json` or `dot` if asked for, or else the extension given to -o."""
         suffix = self.out.suffix.lower().removeprefix(".") if self.out else ""
         return "json" if self.json else "dot" if self.dot else suffix
 

@@ -86,7 +86,7 @@ def _play(tree: Sequence["Step"]) -> None:
 
 
 def _ask(prompt: str) -> str:
-    """What the player typed, with a move's initial spelled out. The end of input is quit."""
+    """Read a reply, expanding y, n, u and q to their words. The end of input means quit."""
     try:
         typed = input(prompt + " ").strip().lower()
     except EOFError:

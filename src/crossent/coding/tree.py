@@ -1,4 +1,4 @@
-"""A tree of yes/no questions as people read it: each step with its split and its information."""
+"""The nodes of a decision tree with their information gain, for prefix codes and questions."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from crossent.units import BITS, Percent, counted
 
 
 class Split(NamedTuple):
-    """A question to the leaves from `start` to `stop`, of which those before `middle` say yes."""
+    """An internal node over the leaves `start:stop`, of which `start:middle` answer yes."""
 
     question: int
     start: int
@@ -23,10 +23,24 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Step:
-    """A question, or at a leaf the `items` found. `yes` and `no` are positions in the same list.
+    """A node of a tree of yes/no questions. A tree is a flat list of steps, with the root first.
 
-    `probability` is the chance of coming here, `bits_left` the entropy that remains on arrival,
-    and `gain_bits` how much of it the answer removes on average.
+    Attributes:
+        question: The question, or None at a leaf.
+        yes: The index of the step that follows a yes, or None at a leaf.
+        no: The index of the step that follows a no, or None at a leaf.
+        items: At a leaf, the names of the items found. Empty for a question.
+        count: How many items remain on reaching this step.
+        probability: The probability of reaching this step.
+        bits_left: The entropy of the remaining items, in bits.
+        gain_bits: The information gain of the question, in bits. Like `bits_left`, it is 0 for a
+            question that is never reached.
+
+    Examples:
+        >>> from crossent.coding import huffman
+        >>> root = huffman({"heads": 0.5, "tails": 0.5}).tree[0]
+        >>> root.question, root.yes, root.no, root.gain_bits
+        ('Is it heads?', 1, 2, 1.0)
     """
 
     question: str | None
@@ -40,34 +54,37 @@ class Step:
 
     @property
     def text(self) -> str:
+        """The question or, at a leaf, the names of its items."""
         return self.question or listed(self.items, last="or")
 
     @property
     def remaining(self) -> str:
+        """How many items and bits remain, in words."""
         return f"{counted(self.count, 'candidate')} and {BITS.amount(self.bits_left)} left"
 
     def to_dict(self) -> dict[str, Any]:
+        """The step as in the command's JSON. A leaf has only `items` and `probability`."""
         if self.question is None:
             return {"items": list(self.items), "probability": self.probability}
         return {key: value for key, value in vars(self).items() if key != "items"}
 
 
-def describe(
+def to_steps(
     splits: Sequence[Split],
     wording: Callable[[Split], str],
     leaves: Sequence[tuple[str, ...]],
     probabilities: NDArray[np.float64],
 ) -> list[Step]:
-    """The steps of a tree, from its splits: each before those below it, the yes side first."""
+    """The steps of a tree in preorder, yes side first, from its splits in the same order."""
     steps = {
         (leaf, leaf + 1): Step(None, None, None, items, len(items), float(probabilities[leaf]))
         for leaf, items in enumerate(leaves)
     }
-    shares = np.array([_shares(split, probabilities) for split in splits])
+    shares = np.array([_answer_probabilities(split, probabilities) for split in splits])
     gains = entropy(shares, base=2).tolist() if splits else []
     for index, split in reversed(list(enumerate(splits))):
         yes, no = steps[split.start, split.middle], steps[split.middle, split.stop]
-        position = index + split.start  # So many questions and leaves come before this one.
+        position = index + split.start  # The questions and the leaves that precede it.
         steps[split.start, split.stop] = Step(
             question=wording(split),
             yes=position + 1,
@@ -81,15 +98,15 @@ def describe(
     return [steps[span] for span in sorted(steps, key=lambda span: (span[0], -span[1]))]
 
 
-def _shares(split: Split, probabilities: NDArray[np.float64]) -> tuple[float, float]:
-    """The chances of yes and no. A question that is never asked gains nothing, as if sure."""
+def _answer_probabilities(split: Split, probabilities: NDArray[np.float64]) -> tuple[float, float]:
+    """P(yes) and P(no). An unreachable question counts as certain, so that its gain is 0."""
     yes = probabilities[split.start : split.middle].sum()
     no = probabilities[split.middle : split.stop].sum()
     return (yes / (yes + no), no / (yes + no)) if yes + no else (1.0, 0.0)
 
 
 def tree_nodes(steps: Sequence[Step]) -> list[Node]:
-    """The steps for drawing: questions with their split and gain, leaves with their chance."""
+    """Nodes for drawing: questions with their counts and gain, leaves with their probability."""
 
     def detail(step: Step) -> str:
         if step.yes is None or step.no is None:
@@ -101,7 +118,7 @@ def tree_nodes(steps: Sequence[Step]) -> list[Node]:
 
 
 def game_nodes(steps: Sequence[Step]) -> list[Node]:
-    """The steps for playing: questions with what remains, leaves as the answer."""
+    """Nodes for playing: questions with what remains, leaves with the answer."""
     return [
         Node(step.text, step.remaining, step.yes, step.no)
         if step.question
@@ -110,7 +127,7 @@ def game_nodes(steps: Sequence[Step]) -> list[Node]:
     ]
 
 
-def dot(steps: Sequence[Step]) -> str:
+def to_dot(steps: Sequence[Step]) -> str:
     """The tree in Graphviz's DOT language."""
     lines = ["digraph questions {", '  node [shape=box, style=rounded, fontname="sans-serif"];']
     for index, node in enumerate(tree_nodes(steps)):

@@ -1,6 +1,7 @@
-"""What users pass as a distribution: its forms, its labels, and what can be wrong with it."""
+"""The input layer: the forms of a distribution, and how they are read, aligned and validated."""
 
 from crossent.distributions.arrays import dtype_name, is_readable, namespace
+from crossent.distributions.containers import deferred_rows
 from crossent.distributions.forms import (
     Array,
     Counts,
@@ -11,6 +12,7 @@ from crossent.distributions.forms import (
     Rows,
     sum_tolerance,
 )
+from crossent.distributions.validation import check_weights
 
 __all__ = [
     "Array",
@@ -20,6 +22,8 @@ __all__ = [
     "Form",
     "Logits",
     "Rows",
+    "check_weights",
+    "deferred_rows",
     "dtype_name",
     "is_readable",
     "namespace",

@@ -1,4 +1,4 @@
-"""Arrays of several libraries, told apart without importing any of them."""
+"""Recognising and converting NumPy, PyTorch and JAX arrays, without importing PyTorch or JAX."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _NAMES = {np.dtype(code): np.dtype(code).name for code in "?bBhHiIlLqQefd"}
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 """How NumPy, which has no such type, carries the bits of a bfloat16 tensor to a kernel."""
 _NAMES[BFLOAT16] = "bfloat16"
-_NARROW = ("float32", "float16", "bfloat16")
+_BELOW_FLOAT64 = ("float32", "float16", "bfloat16")
 
 
 def is_tensor(value: Any) -> bool:
@@ -25,14 +25,14 @@ def is_tensor(value: Any) -> bool:
 
 
 def is_foreign(value: Any) -> bool:
-    """Whether this is an array of PyTorch, JAX or another library that keeps its own."""
+    """Whether this is an array of PyTorch, JAX or another array API library besides NumPy."""
     if isinstance(value, (np.ndarray, np.generic)):
         return False
     return isinstance(value, Deferred) or is_tensor(value) or hasattr(value, "__array_namespace__")
 
 
 def namespace(array: Array) -> Any:
-    """The array API for this array."""
+    """The array API namespace of this array."""
     if not is_foreign(array):
         return np
     if isinstance(array, Deferred):
@@ -52,14 +52,13 @@ def dtype_name(array: Array) -> str:
 
 
 def is_readable(array: Array) -> bool:
-    """Whether the values are at hand: not on an accelerator, and not being traced."""
+    """Whether the values can be read without a device sync: on the CPU, and not being traced."""
     if is_tensor(array):
-        torch = sys.modules["torch"]
-        return not torch.compiler.is_compiling() and (
-            array.is_cpu
-            and not torch._C._are_functorch_transforms_active()
-            and not isinstance(array, torch._subclasses.FakeTensor)
-        )
+        if sys.modules["torch"].compiler.is_compiling() or not array.is_cpu:
+            return False
+        from crossent.internals.torch import is_concrete
+
+        return is_concrete(array)
     if not is_foreign(array):
         return True
     # A JAX tracer has no device.
@@ -67,7 +66,7 @@ def is_readable(array: Array) -> bool:
 
 
 def to_numpy(array: Array) -> NDArray[Any]:
-    """A readable array's values, for a look at them."""
+    """The values as a NumPy array, detached from any gradient."""
     if isinstance(array, Deferred):
         array = array.whole()
     if is_tensor(array):
@@ -76,7 +75,7 @@ def to_numpy(array: Array) -> NDArray[Any]:
     return np.asarray(array)
 
 
-def in_one_library(truth: Array, model: Array) -> tuple[Array, Array]:
+def convert_to_same_library(truth: Array, model: Array) -> tuple[Array, Array]:
     """Both arrays, with a NumPy one moved to the library and device of the other."""
     if is_foreign(truth) and is_foreign(model):
         if namespace(truth) is not namespace(model):
@@ -84,12 +83,12 @@ def in_one_library(truth: Array, model: Array) -> tuple[Array, Array]:
             raise CrossentError(f"cannot mix arrays of {kinds}: convert them to one library")
     elif is_foreign(truth):
         # The model keeps its precision: rounding a probability to 1 would cost infinity.
-        model = _moved(np.array(model), truth)
+        model = _convert_like(np.array(model), truth)
     elif is_foreign(model):
-        narrow = dtype_name(truth) == "float64" and dtype_name(model) in _NARROW
-        truth = _moved(np.array(truth, np.float32 if narrow else None), model)
+        narrow = dtype_name(truth) == "float64" and dtype_name(model) in _BELOW_FLOAT64
+        truth = _convert_like(np.array(truth, np.float32 if narrow else None), model)
     return truth, model
 
 
-def _moved(array: NDArray[Any], like: Array) -> Array:
+def _convert_like(array: NDArray[Any], like: Array) -> Array:
     return namespace(like).asarray(array, device=getattr(like, "device", None))

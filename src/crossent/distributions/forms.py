@@ -1,4 +1,4 @@
-"""The forms that a distribution comes in, and the one form that the rest of the package sees."""
+"""The public forms of a distribution, and `Rows`, the internal form that kernels take."""
 
 from __future__ import annotations
 
@@ -21,21 +21,41 @@ Form: TypeAlias = Literal["probabilities", "counts", "logits"]
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """Non-negative weights, which are divided by their sum.
+    """Marks values as counts or other weights, to be divided by their sum: p = values / Σ values.
 
-    >>> from crossent import entropy
-    >>> entropy(Counts([8, 1]), base=2)
-    0.5032583
+    Every measure of distributions accepts `Counts` in place of probabilities. The values are
+    checked when a measure reads them, and never changed.
+
+    Attributes:
+        values: Finite numbers of at least 0, of shape `(..., outcomes)`, in an array, list, dict,
+            Series or data frame. Each distribution needs at least one positive value.
+
+    Examples:
+        >>> from crossent import entropy
+        >>> entropy(Counts([8, 1]), base=2)
+        0.5032583
     """
 
     values: Any
 
     @classmethod
     def of(cls, samples: Iterable[Any]) -> Counts:
-        """Count raw observations. Pairs of observations give a joint table.
+        """Count raw observations.
 
-        >>> Counts.of("abracadabra")
-        Counts(values={'a': 5, 'b': 2, 'r': 2, 'c': 1, 'd': 1})
+        Args:
+            samples: Hashable observations, of shape `(n,)`. Pairs, as from `zip(x, y)`, give a
+                joint table for `conditional_entropy` and `mutual_information`.
+
+        Returns:
+            The count of each distinct observation, in a dict in order of first appearance.
+
+        Raises:
+            ShapeError: If `samples` is a mapping, is not flat, or has unhashable items.
+            LabelError: If an observation is missing: None, NaN, NaT or NA.
+
+        Examples:
+            >>> Counts.of("abracadabra")
+            Counts(values={'a': 5, 'b': 2, 'r': 2, 'c': 1, 'd': 1})
         """
         advice = "For values that are already counted, pass Counts(values)."
         if isinstance(samples, Mapping) or len(getattr(samples, "shape", "1")) != 1:
@@ -45,7 +65,7 @@ class Counts:
         except TypeError as error:
             raise ShapeError(f"Counts.of cannot count these ({error}). {advice}") from None
         for outcome in tally:
-            if any(map(is_missing, outcome if isinstance(outcome, tuple) else (outcome,))):
+            if any(map(is_na, outcome if isinstance(outcome, tuple) else (outcome,))):
                 raise LabelError(
                     f"the samples include a missing value ({outcome!r}). "
                     "Drop such values, or give them a label of their own."
@@ -55,22 +75,30 @@ class Counts:
 
 @dataclass(frozen=True, eq=False)
 class Logits:
-    """Raw scores or log-probabilities, which go through softmax; −∞ rules an outcome out.
+    """Marks values as logits or log-probabilities: p = softmax(values).
 
-    In the binary measures, they are log-odds.
+    The measures work from the logits directly, so a probability too small for a float still has a
+    finite surprise. In `binary_cross_entropy`, and in `log_loss` with a one-dimensional `q`, the
+    values are log-odds instead: p = sigmoid(values).
 
-    >>> from crossent import entropy
-    >>> entropy(Logits([0, 0, float("-inf")]), base=2)
-    1.0
+    Attributes:
+        values: Scores of shape `(..., outcomes)`, in an array, list, dict, Series or data frame.
+            −∞ gives an outcome probability 0. Each distribution needs at least one finite score,
+            and may not have NaN or +∞.
+
+    Examples:
+        >>> from crossent import entropy
+        >>> entropy(Logits([0, 0, float("-inf")]), base=2)
+        1.0
     """
 
     values: Any
 
 
 class Deferred(ABC):
-    """Logits that are computed a few rows at a time, and never stored whole.
+    """Lazy logits, which are computed a few rows at a time and never stored whole.
 
-    Such an object stands where an array would, and runs the kernels on itself.
+    An instance takes the place of an array, and supplies its own back end for the kernels.
     """
 
     kinds: ClassVar[dict[str, type[Deferred]]] = {}
@@ -86,19 +114,19 @@ class Deferred(ABC):
 
     @abstractmethod
     def parts(self) -> tuple[Any, ...]:
-        """What it is made from, an array of its type first."""
+        """The constructor's arguments. The first is an array with the logits' dtype and device."""
 
     @classmethod
     def from_parts(cls, *parts: Any) -> Deferred:
-        """The inverse of `parts`, but for the scale and soft cap, which `Rows` carry."""
+        """The inverse of `parts`, except for the scale and soft cap, which `Rows` carries."""
         return cls(*parts)
 
     @abstractmethod
     def whole(self) -> Array:
-        """All the logits after all, before their scale and soft cap."""
+        """Materialise all the logits, before their scale and soft cap."""
 
     def logits(self) -> Array:
-        """All the logits, after their scale and soft cap."""
+        """Materialise all the logits, after their scale and soft cap."""
         return self.whole()
 
     @abstractmethod
@@ -138,19 +166,19 @@ class Rows(NamedTuple):
 
 
 SUM_TOLERANCE = 3.5e-4
-# For each half-precision type: its epsilon, and what underflow can take from each value.
+# For each half-precision type: its epsilon, and the most that underflow takes from each value.
 HALF_ROUNDING = {"float16": (2.0**-10, 2.0**-25), "bfloat16": (2.0**-7, 0.0)}
 
 
 def sum_tolerance(precision: str, outcomes: Any) -> Any:
-    """How far from 1 the sum of so many probabilities may lie."""
+    """How far from 1 a row of `outcomes` probabilities may sum, in this `Rows.precision`."""
     if not precision:
         return SUM_TOLERANCE
     epsilon, underflow = HALF_ROUNDING[precision]
     return epsilon + underflow * outcomes
 
 
-def absent(form: Form) -> float:
+def zero_probability(form: Form) -> float:
     """The value that gives an outcome probability 0."""
     return float("-inf") if form == "logits" else 0.0
 
@@ -163,7 +191,7 @@ def as_list(items: Any) -> list[Any]:
     return list(items)
 
 
-def is_missing(label: Any) -> bool:
-    """Whether this is None, NaN, NaT or pandas' NA, which is neither equal to itself nor not."""
+def is_na(label: Any) -> bool:
+    """Whether a label is None, NaN, NaT or pandas' NA, whose `==` returns NA and not a bool."""
     same = label == label
     return label is None or type(same).__name__ == "NAType" or not same

@@ -1,4 +1,4 @@
-"""The labels of what happened, as the columns of the predictions."""
+"""Class labels: reading them, and mapping each to a column of the predictions."""
 
 from __future__ import annotations
 
@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from crossent.distributions.alignment import align_axis, format_labels, positions
 from crossent.distributions.arrays import dtype_name, is_foreign, to_numpy
-from crossent.distributions.faults import row_name
-from crossent.distributions.forms import Array, Rows, as_list, is_missing
-from crossent.distributions.matching import in_order_of, positions, some
-from crossent.distributions.reading import unlabel
-from crossent.errors import LabelError, ShapeError
+from crossent.distributions.containers import split_labels
+from crossent.distributions.forms import Array, Rows, as_list, is_na
+from crossent.distributions.validation import row_name
+from crossent.errors import LabelError, ShapeError, parameter
 
 _CHUNK = 2**16
+_PASS_CLASSES = "pass " + parameter("classes", python="classes=[...]") + "."
 
 
 def read_labels(labels: Any, name: str) -> Rows:
-    values, axes = unlabel(labels, name)
+    """Labels of any type as `Rows`, keeping the index that they came with."""
+    values, axes = split_labels(labels, name)
     if isinstance(labels, list | tuple) and values.dtype.kind == "U":
         # NumPy would turn the numbers and NaNs of a mixed list into text.
         values = np.array(labels, dtype=object)
@@ -44,7 +46,7 @@ def name_columns(q: Rows, classes: Iterable[Any] | None) -> Rows:
         raise ShapeError(f"there are {len(names)} classes, but q has {q.values.shape[-1]} columns")
     if own is not None and as_list(own) != names and set(as_list(own)) == set(names):
         raise LabelError(
-            f"the columns of q are {some(own)}, but classes has them in another order. "
+            f"the columns of q are {format_labels(own)}, but classes has them in another order. "
             "Leave classes out, and the columns' own names are used."
         )
     return q._replace(axes=(*(q.axes[:-1] or [None] * (q.values.ndim - 1)), names))
@@ -59,14 +61,14 @@ def match_labels(labels: Rows, q: Rows) -> tuple[Rows, Rows]:
             f"last) needs one label for each row: shape {rows}. Labels are never broadcast."
         )
     if len(shape) == 1:
-        q = in_order_of(labels, q, axis=0)
+        q = align_axis(labels, q, axis=0)
     names = q.labels(-1)
     columns = _as_indices(labels) if names is None else _by_name(labels, names)
     return labels._replace(values=columns), q
 
 
 def _as_indices(labels: Rows) -> Array:
-    """Whole numbers, as integers. The kernels check their range."""
+    """The labels as an integer array. The kernels check their range."""
     dtype = dtype_name(labels.values)
     if dtype.startswith(("int", "uint", "bool")):
         return labels.values
@@ -78,9 +80,11 @@ def _as_indices(labels: Rows) -> Array:
             indices = values.astype(np.int32)
         wrong = indices != values
     else:
-        indices = _look_up(values, lambda label: label if _is_index(label) else -1)
+        indices = _map_labels(values, lambda label: label if _is_index(label) else -1)
         wrong = indices < 0
-    _refuse(labels, wrong, "is not a column index. To name the columns of q, pass classes=[...].")
+    _raise_for_first(
+        labels, wrong, "is not a column index. To name the columns of q, " + _PASS_CLASSES
+    )
     return indices
 
 
@@ -91,23 +95,23 @@ def _is_index(label: Any) -> bool:
 def _by_name(labels: Rows, names: Any) -> NDArray[Any]:
     columns = positions(names, "the classes")
     # The columns of a file, or of a Polars frame, are text even where the labels are numbers.
-    spellings = {_spelling(name): column for name, column in columns.items()}
+    spellings = {_as_text(name): column for name, column in columns.items()}
 
     def column_of(label: Any) -> int:
-        return -1 if is_missing(label) else columns.get(label, spellings.get(_spelling(label), -1))
+        return -1 if is_na(label) else columns.get(label, spellings.get(_as_text(label), -1))
 
-    indices = _look_up(to_numpy(labels.values), column_of)
+    indices = _map_labels(to_numpy(labels.values), column_of)
     if indices.min() < 0:
-        _refuse(labels, indices < 0, f"is not among the classes: {some(names)}")
+        _raise_for_first(labels, indices < 0, f"is not among the classes: {format_labels(names)}")
     return indices
 
 
-def _spelling(label: Any) -> str:
+def _as_text(label: Any) -> str:
     return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
 
 
-def _look_up(labels: NDArray[Any], column_of: Any) -> NDArray[np.int32]:
-    """`column_of` each label, which is asked once for each distinct one."""
+def _map_labels(labels: NDArray[Any], column_of: Any) -> NDArray[np.int32]:
+    """Apply `column_of` to every label, calling it only once for each distinct one."""
 
     class Columns(dict[Any, int]):
         def __missing__(self, label: Any) -> int:
@@ -127,19 +131,19 @@ def _look_up(labels: NDArray[Any], column_of: Any) -> NDArray[np.int32]:
 def check_range(labels: Rows, columns: int) -> None:
     """Raise for the first column index that the predictions lack."""
     indices = to_numpy(labels.values)
-    _refuse(
+    _raise_for_first(
         labels,
         (indices < 0) | (indices >= columns),
         f"is not a column of q, whose columns are 0 to {columns - 1}. "
-        "If the labels are names, pass classes=[...].",
+        "If the labels are names, " + _PASS_CLASSES,
     )
 
 
-def _refuse(labels: Rows, wrong: NDArray[np.bool_], reason: str) -> None:
+def _raise_for_first(labels: Rows, wrong: NDArray[np.bool_], reason: str) -> None:
     if wrong.any():
         place = np.unravel_index(wrong.argmax(), wrong.shape)
         label = np.asarray(to_numpy(labels.values)[place]).item()
         where = row_name(labels, place)
-        if is_missing(label):
+        if is_na(label):
             raise LabelError(f"{where} has no label ({label!r}). Drop the rows that have none.")
-        raise LabelError(f"the label {label!r} in {where} {reason}")
+        raise LabelError(f"the label {label!r} in {where} " + reason)

@@ -1,4 +1,4 @@
-"""The measures: read the input, run a kernel, and give the result its unit and labels."""
+"""The public measures. Each reads its input, runs a kernel, and adds the unit and labels."""
 
 from crossent.measures.decomposition import Decomposition, decompose
 from crossent.measures.information import (

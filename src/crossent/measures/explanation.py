@@ -1,4 +1,4 @@
-"""One distribution, or two, term by term: the result of `crossent explain`."""
+"""The result of `crossent explain`: one distribution, or two, term by term."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crossent.distributions import Array, Distribution
-from crossent.distributions.matching import read_pair
+from crossent.distributions.alignment import read_pair
 from crossent.kernels.formulas import statistics
-from crossent.measures import Decomposition, decompose
+from crossent.measures.decomposition import Decomposition, decompose
 from crossent.report import (
     MOST_ROWS,
     Bars,
@@ -44,12 +44,15 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Explanation(Result):
-    """P and Q, and the same two `swapped`, in `unit`. Without a Q, P is its own model."""
+    """The decomposition of P and Q in `unit`, and in `swapped` that of Q and P.
+
+    Without a Q, P is its own model and `swapped` is None.
+    """
 
     title = "Surprise, term by term"
 
     unit: Unit
-    split: Decomposition
+    decomposition: Decomposition
     swapped: Decomposition | None
     outcomes: Sequence[Outcome]
 
@@ -60,7 +63,7 @@ class Explanation(Result):
     def to_dict(self) -> dict[str, Any]:
         return {
             "unit": self.unit.name,
-            **_totals(self.split),
+            **_totals(self.decomposition),
             "perplexity": self._perplexity,
             "costliest": self.costliest.outcome,
             "swapped": self.swapped and _totals(self.swapped),
@@ -71,7 +74,7 @@ class Explanation(Result):
         return self._pair(self.swapped) if self.swapped else self._single()
 
     def _single(self) -> Iterator[Block]:
-        entropy, size, costliest = self.split.entropy, len(self.outcomes), self.costliest
+        entropy, size, costliest = self.decomposition.entropy, len(self.outcomes), self.costliest
         yield Lead(
             f"The entropy is {self.unit.amount(entropy)}: the surprise to expect of an outcome."
         )
@@ -93,16 +96,18 @@ class Explanation(Result):
             yield Note(f"{self._cost(costliest)}.")
 
     def _pair(self, swapped: Decomposition) -> Iterator[Block]:
-        split, shown = self.split, self._shown()
-        yield Lead(self._verdict())
+        decomposition, shown = self.decomposition, self._shown()
+        yield Lead(self._conclusion())
         yield Figures(
             [
-                Figure("Cross-entropy", self.unit.amount(split.cross_entropy), "what Q pays"),
-                Figure("Entropy", self.unit.amount(split.entropy), "what anyone pays"),
-                Figure("KL", self.unit.amount(split.kl), "what Q's errors add"),
+                Figure(
+                    "Cross-entropy", self.unit.amount(decomposition.cross_entropy), "what Q pays"
+                ),
+                Figure("Entropy", self.unit.amount(decomposition.entropy), "what anyone pays"),
+                Figure("KL", self.unit.amount(decomposition.kl), "what Q's errors add"),
             ]
         )
-        parts = {"entropy": split.entropy, "KL": split.kl}
+        parts = {"entropy": decomposition.entropy, "KL": decomposition.kl}
         yield Stack("Cross-entropy = entropy + KL", parts, self.unit.name)
         columns = ["outcome", "P", "Q", "P's surprise", "Q's surprise", "entropy", "KL"]
         rows = [(str(outcome.outcome), *outcome[1:]) for outcome in shown]
@@ -110,7 +115,7 @@ class Explanation(Result):
         yield self._table([*columns, "cross-entropy"], rows, caption)
         series = {"P, the truth": [o.p for o in shown], "Q, the model": [o.q for o in shown]}
         yield Bars("P and Q", [o.outcome for o in shown], series, "probability", page_only=True)
-        if split.cross_entropy:
+        if decomposition.cross_entropy:
             worst = self.costliest
             yield Note(
                 f"{self._cost(worst)}. It happens {Percent(worst.p)} of the time, "
@@ -121,14 +126,16 @@ class Explanation(Result):
             f"entropy {self.unit.amount(swapped.entropy)} + KL {self.unit.amount(swapped.kl)}."
         )
 
-    def _verdict(self) -> str:
-        if self.split.kl == math.inf:
+    def _conclusion(self) -> str:
+        if self.decomposition.kl == math.inf:
             ruled_out = listed([repr(o.outcome) for o in self.outcomes if o.kl == math.inf])
             return f"The cross-entropy is infinite: Q rules out {ruled_out}, which can happen."
-        paid = f"Believing Q when P is true costs {self.unit.amount(self.split.cross_entropy)}"
-        if self.split.kl == 0:
+        paid = (
+            f"Believing Q when P is true costs {self.unit.amount(self.decomposition.cross_entropy)}"
+        )
+        if self.decomposition.kl == 0:
             return f"{paid}, the least possible: Q is P."
-        return f"{paid}, of which {self.unit.amount(self.split.kl)} is Q's own fault."
+        return f"{paid}, of which {self.unit.amount(self.decomposition.kl)} is Q's own fault."
 
     def _cost(self, outcome: Outcome) -> str:
         tied = sum(other.cross_entropy == outcome.cross_entropy for other in self.outcomes) - 1
@@ -151,11 +158,15 @@ class Explanation(Result):
     @property
     def _perplexity(self) -> float:
         with np.errstate(over="ignore"):
-            return float(np.power(self.unit.base, self.split.cross_entropy))
+            return float(np.power(self.unit.base, self.decomposition.cross_entropy))
 
 
-def _totals(split: Decomposition) -> dict[str, float]:
-    return {"entropy": split.entropy, "cross_entropy": split.cross_entropy, "kl": split.kl}
+def _totals(decomposition: Decomposition) -> dict[str, float]:
+    return {
+        "entropy": decomposition.entropy,
+        "cross_entropy": decomposition.cross_entropy,
+        "kl": decomposition.kl,
+    }
 
 
 def surprises(p: Distribution, q: Distribution, base: float = math.e) -> list[Array]:
@@ -166,10 +177,14 @@ def surprises(p: Distribution, q: Distribution, base: float = math.e) -> list[Ar
 def explain(p: Distribution, q: Distribution | None = None, unit: Unit = NATS) -> Explanation:
     """Explain P, or Q as a model of P. Outcomes without names are numbered from 0."""
     model = p if q is None else q
-    split = decompose(p, model, base=unit.base)
+    decomposition = decompose(p, model, base=unit.base)
     swapped = None if q is None else decompose(q, p, base=unit.base)
-    columns = [split.p, split.q, *surprises(p, model, unit.base)]
-    columns += [split.entropy_terms, split.kl_terms, split.cross_entropy_terms]
-    names = split.outcomes or range(len(split.p))
+    columns = [decomposition.p, decomposition.q, *surprises(p, model, unit.base)]
+    columns += [
+        decomposition.entropy_terms,
+        decomposition.kl_terms,
+        decomposition.cross_entropy_terms,
+    ]
+    names = decomposition.outcomes or range(len(decomposition.p))
     outcomes = list(map(Outcome, names, *(column.tolist() for column in columns)))
-    return Explanation(unit, split, swapped, outcomes)
+    return Explanation(unit, decomposition, swapped, outcomes)

@@ -8,84 +8,223 @@ from typing import Any
 import numpy as np
 
 from crossent.distributions import Distribution, Rows, namespace
-from crossent.distributions.faults import check_probabilities, has_nan
-from crossent.distributions.matching import read_pair
-from crossent.distributions.reading import outcomes_last, read, read_rows, stored
+from crossent.distributions.alignment import read_pair
+from crossent.distributions.containers import (
+    label_result,
+    label_rows,
+    outcomes_last,
+    read,
+    read_rows,
+    require_materialised,
+)
+from crossent.distributions.validation import check_probabilities, has_nan, run_checked
+from crossent.errors import parameter
 from crossent.kernels import Kernel
 from crossent.kernels.formulas import statistics
-from crossent.measures.results import by_row, labelled, run_checked
 from crossent.units import in_base
 
 
 def surprise(p: Distribution, *, axis: int = -1, base: float = e) -> Any:
-    """−log p for each element, in the shape of `p`.
+    """Compute the surprise (self-information) of each outcome.
 
-    Plain probabilities are taken one by one, and need not sum to 1. `Counts` and `Logits` are
-    normalised along `axis` first.
+        surprise(p) = −log p
 
-    >>> surprise([0.5, 0.25, 0.0], base=2)
-    array([ 1.,  2., inf])
+    Args:
+        p: Probabilities of any shape, which are taken one by one and need not sum to 1. Or `Counts`
+            or `Logits` of shape `(..., outcomes)`, which are normalised first.
+        axis: The axis along which to normalise `Counts` or `Logits`.
+        base: The base of the logarithm: e gives nats, and 2 gives bits.
+
+    Returns:
+        The surprises, with the shape and labels of `p`. Probability 0 gives infinity.
+
+    Raises:
+        DistributionError: If a probability is NaN or outside [0, 1], or a row cannot be normalised.
+        ShapeError: If `p` is empty.
+
+    Examples:
+        >>> surprise([0.5, 0.25, 0.0], base=2)
+        array([ 1.,  2., inf])
+
+    References:
+        C. E. Shannon, "A Mathematical Theory of Communication", Bell System Technical Journal 27,
+        1948.
     """
-    given = stored(read(p, "p"), "surprise")
+    given = require_materialised(read(p, "p"), "surprise")
     if given.form == "probabilities":
         nats = statistics.surprise_of_event(given.values)
         if has_nan(nats):
-            check_probabilities(given, " For counts or scores, pass Counts(p) or Logits(p).")
+            counts = parameter("counts", python="Counts(p)")
+            logits = parameter("logits", python="Logits(p)")
+            advice = " For counts or scores, pass " + counts + " or " + logits + "."
+            check_probabilities(given, advice)
     else:
         nats = run_checked(statistics.surprises, outcomes_last(given, axis))
         nats = namespace(nats).moveaxis(nats, -1, axis)
-    return labelled(in_base(nats, base), given.axes)
+    return label_result(in_base(nats, base), given.axes)
 
 
 def entropy(p: Distribution, *, axis: int = -1, base: float = e) -> Any:
-    """H(p) = −Σ p·log p: the surprise that anyone can expect, for each distribution along `axis`.
+    """Compute the Shannon entropy, the expected surprise of a distribution.
 
-    >>> entropy([1 / 2, 1 / 4, 1 / 8, 1 / 8], base=2)
-    1.75
+        H(p) = −Σ p·log p, where 0·log 0 = 0
+
+    Args:
+        p: Distributions of shape `(..., outcomes)`: probabilities, `Counts` or `Logits`.
+        axis: The axis that holds the outcomes.
+        base: The base of the logarithm: e gives nats, and 2 gives bits.
+
+    Returns:
+        The entropy of each distribution, of shape `(...)`.
+
+    Raises:
+        DistributionError: If a row is not a distribution.
+        ShapeError: If `p` is empty or a scalar, or has no such axis.
+
+    Examples:
+        >>> entropy([1 / 2, 1 / 4, 1 / 8, 1 / 8], base=2)
+        1.75
+        >>> entropy([[0.5, 0.5], [0.9, 0.1]], base=2)
+        array([1.        , 0.46899559])
+
+    References:
+        C. E. Shannon, "A Mathematical Theory of Communication", Bell System Technical Journal 27,
+        1948.
     """
     return _measure(statistics.entropy, base, read_rows(p, "p", axis))
 
 
 def cross_entropy(p: Distribution, q: Distribution, *, axis: int = -1, base: float = e) -> Any:
-    """H(p, q) = −Σ p·log q: the surprise of a model that believes `q` when the truth is `p`.
+    """Compute the cross-entropy, the expected surprise of a model `q` when the truth is `p`.
 
-    The outcomes lie along `axis`, and the other axes broadcast.
+        H(p, q) = −Σ p·log q = H(p) + KL(p ‖ q)
 
-    >>> cross_entropy({"rain": 0.9, "sun": 0.1}, {"sun": 0.9, "rain": 0.1}, base=2)
-    3.0049356
+    For class labels in place of `p`, use `nll` or `log_loss`.
+
+    Args:
+        p: The true distribution, of shape `(..., outcomes)`: probabilities, `Counts` or `Logits`.
+        q: The model's distribution, of shape `(..., outcomes)`, in any of the same forms. Its other
+            axes broadcast against those of `p`. If both have labels, they are matched by label.
+        axis: The axis that holds the outcomes.
+        base: The base of the logarithm: e gives nats, and 2 gives bits.
+
+    Returns:
+        The cross-entropy of each pair, of the broadcast shape `(...)`. It is infinite where `q`
+        gives probability 0 to an outcome that `p` allows.
+
+    Raises:
+        DistributionError: If a row of `p` or `q` is not a distribution.
+        ShapeError: If an input is empty, or the shapes do not fit together.
+        LabelError: If the labels of `p` and `q` cannot be matched.
+
+    Examples:
+        >>> cross_entropy({"rain": 0.9, "sun": 0.1}, {"sun": 0.9, "rain": 0.1}, base=2)
+        3.0049356
+
+    References:
+        I. Goodfellow, Y. Bengio and A. Courville, *Deep Learning*, 2016, section 3.13.
     """
     return _measure(statistics.cross_entropy, base, *read_pair(p, q, axis))
 
 
 def kl_divergence(p: Distribution, q: Distribution, *, axis: int = -1, base: float = e) -> Any:
-    """KL(p ‖ q) = Σ p·log(p/q): the part of the cross-entropy that the model's errors add.
+    """Compute the Kullback–Leibler divergence (relative entropy) of a model `q` from the truth `p`.
 
-    It is never negative, and stays accurate however close the two are.
+        KL(p ‖ q) = Σ p·log(p/q)
 
-    >>> kl_divergence([0.1, 0.2, 0.7], [0.1 + 1e-10, 0.2, 0.7 - 1e-10])
-    5.7143e-20
+    It is never negative, and stays accurate however close the two distributions are.
+
+    Args:
+        p: The true distribution, of shape `(..., outcomes)`: probabilities, `Counts` or `Logits`.
+        q: The model's distribution, of shape `(..., outcomes)`, in any of the same forms. Its other
+            axes broadcast against those of `p`. If both have labels, they are matched by label.
+        axis: The axis that holds the outcomes.
+        base: The base of the logarithm: e gives nats, and 2 gives bits.
+
+    Returns:
+        The divergence of each pair, of the broadcast shape `(...)`. It is infinite where `q` gives
+        probability 0 to an outcome that `p` allows.
+
+    Raises:
+        DistributionError: If a row of `p` or `q` is not a distribution.
+        ShapeError: If an input is empty, or the shapes do not fit together.
+        LabelError: If the labels of `p` and `q` cannot be matched.
+
+    Examples:
+        >>> kl_divergence([0.5, 0.5], [0.9, 0.1], base=2)
+        0.7369656
+        >>> kl_divergence([0.1, 0.2, 0.7], [0.1 + 1e-10, 0.2, 0.7 - 1e-10])
+        5.7143e-20
+
+    References:
+        S. Kullback and R. A. Leibler, "On Information and Sufficiency", Annals of Mathematical
+        Statistics 22(1), 1951.
     """
     return _measure(statistics.kl, base, *read_pair(p, q, axis))
 
 
 def js_divergence(p: Distribution, q: Distribution, *, axis: int = -1, base: float = e) -> Any:
-    """The Jensen–Shannon divergence, ½·KL(p ‖ m) + ½·KL(q ‖ m) with m = (p + q)/2.
+    """Compute the Jensen–Shannon divergence, which is symmetric and at most one bit.
 
-    It is symmetric and at most one bit. Its square root is the Jensen–Shannon distance.
+        JS(p, q) = ½·KL(p ‖ m) + ½·KL(q ‖ m), where m = (p + q)/2
 
-    >>> js_divergence([1, 0], [0, 1], base=2)
-    1.0
+    Its square root is the Jensen–Shannon distance, which SciPy's `jensenshannon` returns.
+
+    Args:
+        p: Distributions of shape `(..., outcomes)`: probabilities, `Counts` or `Logits`.
+        q: The other distributions, of shape `(..., outcomes)`, in any of the same forms. Its other
+            axes broadcast against those of `p`. If both have labels, they are matched by label.
+        axis: The axis that holds the outcomes.
+        base: The base of the logarithm: e gives nats, and 2 gives bits.
+
+    Returns:
+        The divergence of each pair, of the broadcast shape `(...)`.
+
+    Raises:
+        DistributionError: If a row of `p` or `q` is not a distribution.
+        ShapeError: If an input is empty, or the shapes do not fit together.
+        LabelError: If the labels of `p` and `q` cannot be matched.
+
+    Examples:
+        >>> js_divergence([1, 0], [0, 1], base=2)
+        1.0
+
+    References:
+        J. Lin, "Divergence Measures Based on the Shannon Entropy", IEEE Transactions on Information
+        Theory 37(1), 1991.
     """
     return _measure(statistics.js, base, *read_pair(p, q, axis))
 
 
 def perplexity(p: Distribution, q: Distribution | None = None, *, axis: int = -1) -> Any:
-    """e to the entropy of `p`, or to its cross-entropy with `q`.
+    """Compute the perplexity: how many equally likely outcomes would be as hard to predict.
 
-    This is the number of equally likely outcomes that would be as hard to predict.
+        perplexity(p) = exp H(p)
+        perplexity(p, q) = exp H(p, q)
 
-    >>> perplexity([0.25, 0.25, 0.25, 0.25])
-    4.0
+    Args:
+        p: The true distribution, of shape `(..., outcomes)`: probabilities, `Counts` or `Logits`.
+        q: A model's distribution, as in `cross_entropy`. By default, `p` itself.
+        axis: The axis that holds the outcomes.
+
+    Returns:
+        The perplexity of each distribution, of shape `(...)`. It has no unit.
+
+    Raises:
+        DistributionError: If a row of `p` or `q` is not a distribution.
+        ShapeError: If an input is empty, or the shapes do not fit together.
+        LabelError: If the labels of `p` and `q` cannot be matched.
+
+    Examples:
+        >>> perplexity([0.25, 0.25, 0.25, 0.25])
+        4.0
+        >>> perplexity([0.5, 0.5], [0.9, 0.1])
+        3.3333333
+
+    References:
+        F. Jelinek, R. L. Mercer, L. R. Bahl and J. K. Baker, "Perplexity: a Measure of the
+        Difficulty of Speech Recognition Tasks", Journal of the Acoustical Society of America 62,
+        1977.
     """
     inputs = (read_rows(p, "p", axis),) if q is None else read_pair(p, q, axis)
     nats = run_checked(statistics.entropy if q is None else statistics.cross_entropy, *inputs)
@@ -93,8 +232,8 @@ def perplexity(p: Distribution, q: Distribution | None = None, *, axis: int = -1
     if library is not np:
         return library.exp(nats)
     with np.errstate(over="ignore"):
-        return by_row(np.exp(nats, out=nats if np.ndim(nats) else None), *inputs)
+        return label_rows(np.exp(nats, out=nats if np.ndim(nats) else None), *inputs)
 
 
 def _measure(kernel: Kernel, base: float, *inputs: Rows) -> Any:
-    return by_row(in_base(run_checked(kernel, *inputs), base), *inputs)
+    return label_rows(in_base(run_checked(kernel, *inputs), base), *inputs)

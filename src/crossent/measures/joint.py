@@ -8,36 +8,71 @@ from typing import Any
 import numpy as np
 
 from crossent.distributions import Array, Distribution, Rows, namespace
-from crossent.distributions.faults import check_rows, has_nan
-from crossent.distributions.forms import absent, as_list
-from crossent.distributions.reading import read, stored
+from crossent.distributions.containers import label_result, read, require_materialised
+from crossent.distributions.forms import as_list, zero_probability
+from crossent.distributions.validation import check_rows, has_nan
 from crossent.errors import DistributionError, ShapeError
 from crossent.kernels.formulas import statistics
-from crossent.measures.results import labelled
 from crossent.units import in_base
 
 
 def conditional_entropy(joint: Distribution, *, base: float = e) -> Any:
-    """H(column | row): the entropy that is left in the column once the row is known.
+    """Compute the entropy that remains in the column variable Y once the row variable X is known.
 
-    `joint` is a table on its last two axes, which together make one distribution. It may also be
-    a dict whose keys are pairs.
+        H(Y | X) = −Σ p(x, y)·log p(y | x)
 
-    >>> conditional_entropy([[0.25, 0.25], [0.5, 0.0]], base=2)
-    0.5
+    Args:
+        joint: The joint distribution, of shape `(..., rows, columns)`: probabilities, `Counts` or
+            `Logits`. The last two axes together are one distribution. A dict with `(row, column)`
+            keys, as from `Counts.of(zip(x, y))`, is a table too.
+        base: The base of the logarithm: e gives nats, and 2 gives bits.
+
+    Returns:
+        The conditional entropy of each table, of shape `(...)`.
+
+    Raises:
+        DistributionError: If a table is not a distribution, or its counts overflow.
+        ShapeError: If `joint` is empty, or is not a table.
+
+    Examples:
+        >>> conditional_entropy([[0.25, 0.25], [0.5, 0.0]], base=2)
+        0.5
+
+    References:
+        T. M. Cover and J. A. Thomas, *Elements of Information Theory*, 2nd ed., 2006, chapter 2.
     """
     table = _read_table(joint)
     return _mean_over_rows(table, statistics.mass_and_entropy(_unnormalised(table)), base)
 
 
 def mutual_information(joint: Distribution, *, base: float = e) -> Any:
-    """I(row; column): how much knowing the row lowers the entropy of the column.
+    """Compute the mutual information of the row variable X and the column variable Y.
 
-    It is the mean KL from each row to the columns' marginal, so it is never negative.
+        I(X; Y) = H(Y) − H(Y | X) = Σ p(x)·KL(p(Y | x) ‖ p(Y))
 
-    >>> from crossent import Counts
-    >>> mutual_information(Counts.of(zip("aabb", "xxyy")), base=2)
-    1.0
+    The second form is the one computed, so the result is never negative. For counts of samples,
+    this is the plug-in estimate, which is biased upwards.
+
+    Args:
+        joint: The joint distribution, of shape `(..., rows, columns)`: probabilities, `Counts` or
+            `Logits`. The last two axes together are one distribution. A dict with `(row, column)`
+            keys, as from `Counts.of(zip(x, y))`, is a table too.
+        base: The base of the logarithm: e gives nats, and 2 gives bits.
+
+    Returns:
+        The mutual information of each table, of shape `(...)`.
+
+    Raises:
+        DistributionError: If a table is not a distribution, or its counts overflow.
+        ShapeError: If `joint` is empty, or is not a table.
+
+    Examples:
+        >>> from crossent import Counts
+        >>> mutual_information(Counts.of(zip("aabb", "xxyy")), base=2)
+        1.0
+
+    References:
+        T. M. Cover and J. A. Thomas, *Elements of Information Theory*, 2nd ed., 2006, chapter 2.
     """
     table = _read_table(joint)
     rows = _unnormalised(table)
@@ -47,21 +82,24 @@ def mutual_information(joint: Distribution, *, base: float = e) -> Any:
 
 
 def _mean_over_rows(table: Rows, rows: tuple[Array, Array], base: float) -> Any:
+    """The mean of a value for each row of the table, weighted by the rows' masses."""
     masses, values = rows
     nats = statistics.expectation(table._replace(values=masses), Rows(values))
     if has_nan(nats):
         shape = (*table.values.shape[:-2], -1)
         check_rows(table._replace(values=namespace(masses).reshape(table.values, shape), axes=()))
         raise DistributionError(f"the counts in joint overflow {masses.dtype}. Scale them down.")
-    return labelled(in_base(nats, base))
+    return label_result(in_base(nats, base))
 
 
 def _unnormalised(table: Rows) -> Rows:
+    """The table with rows that need not sum to 1, so that each is normalised on its own."""
     return table if table.form == "logits" else table._replace(form="counts")
 
 
 def _read_table(joint: Distribution) -> Rows:
-    table = stored(read(joint, "joint"), "a joint table")
+    """Read a joint table, pivoting a dict with pairs as keys into rows and columns."""
+    table = require_materialised(read(joint, "joint"), "a joint table")
     if table.values.ndim >= 2:
         return table
     pairs = as_list(table.axes[0]) if table.axes else []
@@ -70,12 +108,12 @@ def _read_table(joint: Distribution) -> Rows:
             f"joint has shape {tuple(table.values.shape)}, but a joint table has rows and columns. "
             "To count pairs of observations, pass Counts.of(zip(x, y))."
         )
-    rows, columns = (_numbered(labels) for labels in zip(*pairs, strict=True))
-    values = np.full((max(rows) + 1, max(columns) + 1), absent(table.form))
+    rows, columns = (_factorise(labels) for labels in zip(*pairs, strict=True))
+    values = np.full((max(rows) + 1, max(columns) + 1), zero_probability(table.form))
     (np.logaddexp if table.form == "logits" else np.add).at(values, (rows, columns), table.values)
     return table._replace(values=values, axes=())
 
 
-def _numbered(labels: tuple[Any, ...]) -> list[int]:
+def _factorise(labels: tuple[Any, ...]) -> list[int]:
     numbers: dict[Any, int] = {}
     return [numbers.setdefault(label, len(numbers)) for label in labels]

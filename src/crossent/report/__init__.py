@@ -1,7 +1,7 @@
-"""Sentences, tables and charts that a result hands over, as terminal text, a page or a figure.
+"""Reports: a result yields blocks (sentences, tables, charts), and a renderer draws them.
 
-This package knows nothing of what the figures mean. Importing it loads no Rich, Jinja2 or
-Matplotlib: each renderer is imported when it is first used.
+There are renderers for the terminal, HTML and Matplotlib, and none knows what the figures mean.
+Each is imported on first use, so importing this package loads no Rich, Jinja2 or Matplotlib.
 """
 
 from crossent.report.blocks import (
@@ -23,9 +23,10 @@ from crossent.report.blocks import (
     Stack,
     Table,
     Tree,
+    listed,
+    visible,
 )
 from crossent.report.result import Result, strict_json
-from crossent.report.wording import listed, visible
 
 __all__ = [
     "MOST_ROWS",

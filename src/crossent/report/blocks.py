@@ -1,15 +1,22 @@
-"""What a report is made of. Every string in a block is plain text, never markup."""
+"""The blocks that make up a report, and the formatting of their text.
+
+Every string in a block is plain text, never markup.
+"""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import NamedTuple
 
-from crossent.units import counted
+from crossent.units import Percent, counted, number
 
 MOST_ROWS = 1000
-"""As many rows as a table needs to hand over: nobody reads more on a page."""
+"""The most rows that a result should put in a `Table`: nobody reads more on a page."""
+
+# Terminal controls, line breaks, bidirectional overrides, and bytes that did not decode.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -55,8 +62,7 @@ class Table(Block):
     """Rows of text, whole numbers, floats, `Percent`s or None, the most important first.
 
     The terminal shows the first `terminal_rows` and counts the rest. The page shows them all, and
-    draws bars beside the column named by `bars`. `total` is how many rows there are, if more than
-    were handed over.
+    draws bars beside the column named by `bars`. If `rows` is truncated, `total` is the full count.
     """
 
     title: str
@@ -78,7 +84,7 @@ class Table(Block):
 
 @dataclass(frozen=True)
 class Stack(Block):
-    """One bar, split into labelled parts that add up. A negative part takes back from its end."""
+    """A stacked bar of labelled parts that add up. A negative part overlaps the bar's end."""
 
     title: str
     parts: Mapping[str, float]
@@ -120,7 +126,7 @@ class Bars(Block):
 
 @dataclass(frozen=True)
 class Histogram(Block):
-    """Counts between finite `edges`, of which there is one more. The terminal leaves it out."""
+    """Counts in the bins between consecutive finite `edges`. The terminal leaves it out."""
 
     title: str
     edges: Sequence[float]
@@ -166,7 +172,7 @@ class Lines(Block):
 
 
 class Node(NamedTuple):
-    """A question, or with no `yes` and `no` (the positions of the nodes they lead to) an answer."""
+    """A question, with the indices of its `yes` and `no` children; or, without them, a leaf."""
 
     text: str
     detail: str
@@ -203,7 +209,7 @@ class Game(Block):
 
 
 class Layer(NamedTuple):
-    """A value for each piece of a text, or NaN. From `hottest` on, it has the deepest colour."""
+    """One value (or NaN) for each piece of a text. The colour scale saturates at `hottest`."""
 
     label: str
     values: Sequence[float]
@@ -212,7 +218,7 @@ class Layer(NamedTuple):
 
 
 class Marked(NamedTuple):
-    """A text in pieces, with layers and notes for each piece, and headings before some."""
+    """A heat map's data: a text in pieces, with their values, notes and headings."""
 
     pieces: Sequence[str]
     headings: Sequence[tuple[int, str]]
@@ -222,7 +228,7 @@ class Marked(NamedTuple):
 
 @dataclass(frozen=True)
 class HeatMap(Block):
-    """A text coloured by its values. It may be a whole book, so only a page calls `read`."""
+    """A text coloured by value. It may be a whole book, so `read` is called only for a page."""
 
     title: str
     read: Callable[[], Marked]
@@ -230,6 +236,36 @@ class HeatMap(Block):
 
 
 def proportions(values: Sequence[float]) -> list[float]:
-    """Each value's size beside the largest finite one. Infinity is as large as that; NaN is 0."""
+    """Each magnitude as a share of the largest finite one. Infinity gives 1, and NaN gives 0."""
     top = max((abs(value) for value in values if math.isfinite(value)), default=0.0) or 1.0
     return [0.0 if math.isnan(value) else min(abs(value) / top, 1.0) for value in values]
+
+
+def listed(things: Sequence[object], limit: int = 5, last: str = "and") -> str:
+    """The first few of some things, as a phrase.
+
+    >>> listed("abc"), listed("abcdefg", limit=2)
+    ('a, b and c', 'a, b and 5 more')
+    """
+    words = [str(thing) for thing in things[:limit]]
+    if len(things) > limit:
+        words.append(f"{len(things) - limit:,} more")
+    return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def visible(text: object) -> str:
+    r"""Text with its control characters escaped, so that it cannot act on a terminal.
+
+    >>> print(visible("red\x1b[31m\n"))
+    red\x1b[31m\n
+    """
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def cell(value: object) -> str:
+    """A table's cell as text."""
+    if value is None:
+        return ""
+    if isinstance(value, Real) and not isinstance(value, Percent | bool):
+        return number(value, padded=True)  # type: ignore[arg-type]
+    return visible(value)

@@ -7,8 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from crossent.errors import import_extra
-from crossent.report.blocks import Block, Line, Marked, proportions
-from crossent.report.wording import cell, visible
+from crossent.report.blocks import Block, Line, Marked, cell, proportions, visible
 from crossent.units import number
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ def document(title: str, blocks: Iterable[Block]) -> str:
 
 
 def fragment(blocks: Iterable[Block]) -> str:
-    """The report with styles that touch nothing around it, for a notebook."""
+    """The report with scoped styles, for embedding in a notebook."""
     return _templates().get_template("report.html").render(blocks=blocks)
 
 
@@ -33,7 +32,7 @@ class Axis:
 
     @classmethod
     def covering(cls, values: Iterable[float]) -> "Axis":
-        """An axis with up to six round ticks that takes in 0 and all the values.
+        """An axis with up to six round ticks that covers 0 and all the values.
 
         >>> Axis.covering([3, 17]).ticks
         [0, 5, 10, 15, 20]
@@ -47,7 +46,7 @@ class Axis:
         return cls([step * n for n in range(math.floor(low / step), math.ceil(high / step) + 1)])
 
     def place(self, value: float) -> float:
-        """How far along the axis a value lies, in percent."""
+        """The position of a value along the axis, in percent."""
         return round(100 * float(value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 2)
 
 
@@ -58,7 +57,7 @@ def _tick(value: float) -> str:
     return f"{value:g}"
 
 
-def _compact(text: Marked) -> dict[str, Any]:
+def _heat_map_data(text: Marked) -> dict[str, Any]:
     """A heat map's data, with no more digits than it shows."""
 
     def short(value: float) -> float | str | None:
@@ -69,6 +68,7 @@ def _compact(text: Marked) -> dict[str, Any]:
 
 
 def _finalize(value: Any) -> Any:
+    """Escape control characters in every plain string that a template prints."""
     return visible(value) if isinstance(value, str) and not hasattr(value, "__html__") else value
 
 
@@ -91,7 +91,7 @@ def _templates() -> "Environment":
         percent=lambda share: f"{share:.2%}",
         kind=lambda block: type(block).__name__,
         points=Line.points,
-        compact=_compact,
+        compact=_heat_map_data,
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     templates.globals.update(axis=Axis.covering, zip=zip)

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from crossent.errors import import_extra
-from crossent.report.blocks import Bars, Block, Histogram, Lines, Stack, Table
-from crossent.report.wording import cell, visible
+from crossent.report.blocks import Bars, Block, Histogram, Lines, Stack, Table, cell, visible
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,7 +19,7 @@ LONGEST_LABEL = 28
 def figure(blocks: Iterable[Block]) -> "Figure":
     """Draw the charts among the blocks, two to a row."""
     pyplot = import_extra("matplotlib.pyplot", "report")
-    charts: list[Any] = [block for block in map(_as_chart, blocks) if type(block) in _PAINTERS]
+    charts: list[Any] = [block for block in map(_as_chart, blocks) if type(block) in _DRAWERS]
     columns = 2 if len(charts) > 1 else 1
     rows = max(math.ceil(len(charts) / columns), 1)
     with pyplot.rc_context({"text.parse_math": False, "text.usetex": False}):
@@ -30,7 +29,7 @@ def figure(blocks: Iterable[Block]) -> "Figure":
             axes.set_prop_cycle(color=COLOURS)
             axes.spines[["top", "right"]].set_visible(False)
             axes.set_title(visible(chart.title), loc="left", fontweight="bold", wrap=True)
-            _PAINTERS[type(chart)](axes, chart)
+            _DRAWERS[type(chart)](axes, chart)
     # Left open, it would show twice in a notebook, and pyplot would keep it for ever.
     pyplot.close(drawing)
     return drawing
@@ -105,7 +104,7 @@ def _lines(axes: "Axes", chart: Lines) -> None:
     axes.set(xlabel=visible(chart.x_label), ylabel=visible(chart.y_label))
 
 
-_PAINTERS: dict[type[Block], Callable[["Axes", Any], None]] = {
+_DRAWERS: dict[type[Block], Callable[["Axes", Any], None]] = {
     Stack: _stack,
     Bars: _bars,
     Histogram: _histogram,

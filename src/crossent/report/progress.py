@@ -9,7 +9,7 @@ from contextlib import contextmanager
 def progress_bar(
     total: int | None, wanted: bool, work: str = "Scoring"
 ) -> Iterator[Callable[[float], None]]:
-    """A function to call with each amount done. Without a total, it counts them as characters."""
+    """Yield a function that advances the bar. Without a `total`, the bar counts characters."""
     if not (wanted and sys.stderr.isatty()):
         yield lambda done: None
         return

@@ -1,4 +1,4 @@
-"""The base of every result that people read."""
+"""`Result`, the base class of every result with a report, and conversion to JSON."""
 
 import html
 import json
@@ -16,33 +16,88 @@ if TYPE_CHECKING:
 
 
 class Result(ABC):
-    """A result that prints well in a terminal, a notebook and a page.
+    """The base class of results. Printing one shows its report, as HTML in a notebook.
 
-    A subclass is a `@dataclass(frozen=True, repr=False)` with a `title`, `blocks` and `to_dict`.
+    A subclass is a `@dataclass(frozen=True, repr=False)` that defines `title`, `blocks` and
+    `to_dict`.
+
+    Attributes:
+        title: The title of the HTML page.
+
+    Examples:
+        >>> from crossent import decompose
+        >>> print(decompose([0.5, 0.5], [0.9, 0.1], base=2))
+        Cross-entropy 1.737 = entropy 1 + KL 0.737 bits.
+        ...
     """
 
     title: ClassVar[str]
 
     @abstractmethod
     def blocks(self) -> Iterable[Block]:
-        """The report, from its conclusion down."""
+        """Build the report for the renderers.
+
+        Returns:
+            The report's sentences, tables and charts, with the conclusion first.
+        """
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
-        """The result as plain data, with the keys of the command's JSON."""
+        """Convert the result to plain data.
+
+        Returns:
+            A dict with the keys of the command's JSON. Infinity and NaN stay floats.
+
+        Examples:
+            >>> from crossent import decompose
+            >>> decompose([0.5, 0.5], [0.5, 0.5], base=2).to_dict()["entropy"]
+            1.0
+        """
 
     def to_html(self) -> str:
-        """The report as one page that needs no network. This needs the `report` extra."""
+        """Render the report as HTML.
+
+        Returns:
+            One self-contained page, which loads nothing from the network.
+
+        Raises:
+            MissingExtraError: If the `report` extra is not installed.
+
+        Examples:
+            >>> from crossent import decompose
+            >>> decompose([0.5, 0.5], [0.9, 0.1]).to_html()[:15]
+            '<!doctype html>'
+        """
         from crossent.report import page
 
         return page.document(self.title, self.blocks())
 
     def write_html(self, path: PathLike) -> None:
-        """Write the page of `to_html`, whole or not at all."""
+        """Write the page of `to_html` to a file, which appears whole or not at all.
+
+        Args:
+            path: The file to write. An existing one is replaced.
+
+        Raises:
+            MissingExtraError: If the `report` extra is not installed.
+            CrossentError: If the file cannot be written.
+        """
         write_text(path, self.to_html())
 
     def plot(self) -> "Figure":
-        """The report's charts as a Matplotlib figure. This needs the `report` extra."""
+        """Draw the report's charts with Matplotlib.
+
+        Returns:
+            A figure with one panel for each chart. pyplot does not keep it open.
+
+        Raises:
+            MissingExtraError: If the `report` extra is not installed.
+
+        Examples:
+            >>> from crossent.coding import huffman
+            >>> [axes.get_title("left") for axes in huffman([0.9, 0.1]).plot().axes]
+            ['Where the bits go', 'Codewords']
+        """
         from crossent.report import plot
 
         return plot.figure(self.blocks())
@@ -62,7 +117,7 @@ class Result(ABC):
 
 
 def as_data(value: Any) -> Any:
-    """Dataclasses as dicts and tuples as lists. `asdict` would copy a million groups slowly."""
+    """Convert dataclasses to dicts and tuples to lists, without the deep copies of `asdict`."""
     if isinstance(value, tuple):
         return [as_data(item) for item in value]
     if hasattr(value, "__dataclass_fields__"):

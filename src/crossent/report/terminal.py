@@ -8,8 +8,19 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table as Grid
 from rich.text import Text
 
-from crossent.report.blocks import Bars, Block, Figures, Lead, Note, Stack, Table, Tree, proportions
-from crossent.report.wording import cell, visible
+from crossent.report.blocks import (
+    Bars,
+    Block,
+    Figures,
+    Lead,
+    Note,
+    Stack,
+    Table,
+    Tree,
+    cell,
+    proportions,
+    visible,
+)
 
 WIDTH = 100
 BAR_WIDTH = 48

@@ -1,4 +1,4 @@
-"""A table of items in numbers: what the search asks about, and the trees that it makes."""
+"""The search's data structures: the integer-coded table, and a decision tree over its items."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ Ints = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
-class Puzzle:
-    """Items that all differ, with whole-number weights.
+class Problem:
+    """Distinct items to tell apart, with integer weights.
 
-    The values of all columns are numbered together, a column after another and in rising order:
-    `cells[item, column]` is such a number, and `columns[value]` leads back to the column. Question
-    2·value asks "is it this value?". Where `ordered[value]`, question 2·value + 1 asks "is it at
-    least this value?".
+    The values of all columns share one numbering, column by column and ascending within each:
+    `cells[item, column]` is such a value, and `columns[value]` is its column. Question 2·value
+    asks "is it this value?". Where `ordered[value]`, question 2·value + 1 asks "is it at least this
+    value?".
     """
 
     cells: NDArray[np.int32]
@@ -28,7 +28,7 @@ class Puzzle:
     weights: Ints
 
     def answers(self, items: Ints, questions: Ints | int) -> NDArray[np.bool_]:
-        """The items' answers: a row of them for each question."""
+        """The answers, of shape `(questions, items)`, or `(items,)` for a single question."""
         asked = questions if isinstance(questions, int) else questions[:, None]
         value, at_least = asked >> 1, asked & 1 == 1
         cells = self.cells[items, self.columns[value]]
@@ -41,14 +41,14 @@ class Puzzle:
         """
         cells: NDArray[np.integer] = self.cells[items].ravel()
         weights = np.repeat(self.weights[items].astype(float), self.cells.shape[1])
-        if len(self.columns) > 8 * len(cells):  # Few of the values are left: sort, not tally.
+        if len(self.columns) > 8 * len(cells):  # Few values remain, so sorting beats bincount.
             values, places = np.unique(cells, return_inverse=True)
             equal = np.bincount(places, weights).astype(np.int64)
         else:
             tally = np.bincount(cells, weights)
             values = np.flatnonzero(tally)
             equal = tally[values].astype(np.int64)
-        # Each column's values weigh the same in all, so the running sum starts anew at each one.
+        # Every column's weights sum to `total`, so subtracting it restarts the cumulative sum.
         total = self.weights[items].sum()
         at_least = total - (np.cumsum(equal) - equal - total * self.columns[values])
         splits, cuts = equal < total, self.ordered[values] & (at_least < total)
@@ -61,19 +61,19 @@ class Puzzle:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """A tree of questions, kept flat so that no depth is too great.
+class DecisionTree:
+    """A decision tree in flat arrays, so that deep trees need no recursion.
 
-    `order` has the items as the leaves come, and `splits` each question before those below it, the
-    yes side first. A subtree of n items is therefore a run of n − 1 splits.
+    `order` lists the items leaf by leaf, and `splits` the questions in preorder, yes side first.
+    A subtree of n items is therefore n − 1 consecutive splits.
     """
 
     order: Ints
     splits: list[Split]
 
     @classmethod
-    def grow(cls, puzzle: Puzzle, items: Ints, choose: Callable[[Ints], int]) -> "Plan":
-        """The tree in which `choose` picks each question from the items that are left."""
+    def grow(cls, problem: Problem, items: Ints, choose: Callable[[Ints], int]) -> "DecisionTree":
+        """Grow a tree from the top, with `choose` picking the question for each set of items."""
         order, splits = items.copy(), []
         pending = [(0, len(items))]
         while pending:
@@ -81,7 +81,7 @@ class Plan:
             if stop - start > 1:
                 left = order[start:stop]
                 question = choose(left)
-                yes = puzzle.answers(left, question)
+                yes = problem.answers(left, question)
                 middle = start + int(np.count_nonzero(yes))
                 order[start:stop] = np.concatenate([left[yes], left[~yes]])
                 splits.append(Split(question, start, middle, stop))
@@ -100,7 +100,7 @@ class Plan:
         """The sum of weight × depth."""
         return int(weights[self.order] @ self.depths)
 
-    def subtrees(self, size: int) -> Iterator[tuple[int, "Plan"]]:
+    def subtrees(self, size: int) -> Iterator[tuple[int, "DecisionTree"]]:
         """The largest subtrees of at most `size` items, each with the index of its first split."""
         index = 0
         while index < len(self.splits):
@@ -109,18 +109,18 @@ class Plan:
                 index += 1
                 continue
             splits = self.splits[index : index + stop - start - 1]
-            yield index, Plan(self.order[start:stop], _shifted(splits, -start))
+            yield index, DecisionTree(self.order[start:stop], _shift(splits, -start))
             index += len(splits)
 
-    def grafted(self, subtrees: dict[int, "Plan"]) -> "Plan":
-        """This tree with some of its subtrees replaced."""
+    def replace_subtrees(self, subtrees: dict[int, "DecisionTree"]) -> "DecisionTree":
+        """A copy with new subtrees, keyed by the index of their first split."""
         order, splits = self.order.copy(), self.splits.copy()
         for index, subtree in subtrees.items():
             _, start, _, stop = splits[index]
             order[start:stop] = subtree.order
-            splits[index : index + len(subtree.splits)] = _shifted(subtree.splits, start)
-        return Plan(order, splits)
+            splits[index : index + len(subtree.splits)] = _shift(subtree.splits, start)
+        return DecisionTree(order, splits)
 
 
-def _shifted(splits: list[Split], by: int) -> list[Split]:
+def _shift(splits: list[Split], by: int) -> list[Split]:
     return [Split(s.question, s.start + by, s.middle + by, s.stop + by) for s in splits]

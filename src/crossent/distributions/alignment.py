@@ -1,4 +1,4 @@
-"""Two inputs, lined up: by name where both have names, and by position otherwise."""
+"""Aligning two inputs: by label where both have labels, and by position otherwise."""
 
 from __future__ import annotations
 
@@ -7,33 +7,34 @@ from typing import Any
 
 import numpy as np
 
-from crossent.distributions.arrays import in_one_library
-from crossent.distributions.forms import Distribution, Rows, absent, as_list, is_missing
-from crossent.distributions.reading import read_rows
+from crossent.distributions.arrays import convert_to_same_library
+from crossent.distributions.containers import read_rows
+from crossent.distributions.forms import Distribution, Rows, as_list, is_na, zero_probability
 from crossent.errors import LabelError, ShapeError
 from crossent.report import listed
 
 
 def read_pair(p: Distribution, q: Distribution, axis: int) -> tuple[Rows, Rows]:
-    return match_pair(read_rows(p, "p", axis), read_rows(q, "q", axis))
+    """Read the truth and the model, with their outcomes last, and align them."""
+    return align_pair(read_rows(p, "p", axis), read_rows(q, "q", axis))
 
 
-def match_pair(first: Rows, second: Rows) -> tuple[Rows, Rows]:
-    """Two sets of distributions over the same outcomes, whose batch axes broadcast."""
+def align_pair(first: Rows, second: Rows) -> tuple[Rows, Rows]:
+    """Put both on the same outcomes, and check that their batch axes broadcast."""
     if first.axes and second.axes:
-        first, second = _match_outcomes(first, second)
+        first, second = _align_outcomes(first, second)
         if len(first.axes) == len(second.axes) == 2:
-            second = in_order_of(first, second, axis=0)
+            second = align_axis(first, second, axis=0)
     if first.values.shape != second.values.shape:
         _check_broadcast(first, second)
-    return together(first, second)
+    return to_same_library(first, second)
 
 
-def together(first: Rows, second: Rows) -> tuple[Rows, Rows]:
+def to_same_library(first: Rows, second: Rows) -> tuple[Rows, Rows]:
     """The truth and the model in one array library."""
     if type(first.values) is type(second.values):
         return first, second
-    ours, theirs = in_one_library(first.values, second.values)
+    ours, theirs = convert_to_same_library(first.values, second.values)
     return first._replace(values=ours), second._replace(values=theirs)
 
 
@@ -42,7 +43,7 @@ def _check_broadcast(first: Rows, second: Rows) -> None:
     if a[-1] != b[-1]:
         raise ShapeError(
             f"{first.name} has {a[-1]} outcomes but {second.name} has {b[-1]} (shapes {a} and {b}, "
-            "outcomes last). Give both the same outcomes, or pass dicts to match them by label."
+            "outcomes last). Give both the same outcomes, or name them to match by label."
         )
     if any(m != n and 1 not in (m, n) for m, n in zip(a[::-1], b[::-1], strict=False)):
         raise ShapeError(
@@ -52,9 +53,9 @@ def _check_broadcast(first: Rows, second: Rows) -> None:
 
 
 def positions(labels: Any, name: str) -> dict[Any, int]:
-    """Where each label stands. None may stand twice."""
+    """The position of each label. A repeated label is an error."""
     # NaN is a label like any other here, though it does not equal itself.
-    labels = [None if is_missing(label) else label for label in as_list(labels)]
+    labels = [None if is_na(label) else label for label in as_list(labels)]
     found = {label: position for position, label in enumerate(labels)}
     if len(found) < len(labels):
         repeated = next(label for n, label in enumerate(labels) if found[label] != n)
@@ -62,43 +63,43 @@ def positions(labels: Any, name: str) -> dict[Any, int]:
     return found
 
 
-def _match_outcomes(first: Rows, second: Rows) -> tuple[Rows, Rows]:
-    """Give both the outcomes of either. One that a side lacks has probability 0 there."""
-    if _same(first.axes[-1], second.axes[-1]):
+def _align_outcomes(first: Rows, second: Rows) -> tuple[Rows, Rows]:
+    """Reindex both to the union of their outcomes, with probability 0 for a missing one."""
+    if _same_labels(first.axes[-1], second.axes[-1]):
         return first, second
     ours, theirs = (positions(rows.axes[-1], rows.name) for rows in (first, second))
     if ours.keys().isdisjoint(theirs):
         raise LabelError(
             f"{first.name} and {second.name} have no label in common: {first.name} has "
-            f"{some(ours)}, and {second.name} has {some(theirs)}. "
-            "To match them by position, pass plain arrays."
+            f"{format_labels(ours)}, and {second.name} has {format_labels(theirs)}. "
+            "To match them by position, leave out the labels."
         )
     outcomes = list(ours | theirs)
-    return _spread(first, ours, outcomes), _spread(second, theirs, outcomes)
+    return _reindex(first, ours, outcomes), _reindex(second, theirs, outcomes)
 
 
-def _spread(rows: Rows, own: dict[Any, int], outcomes: list[Any]) -> Rows:
+def _reindex(rows: Rows, own: dict[Any, int], outcomes: list[Any]) -> Rows:
     values = rows.values
     if list(own) != outcomes:
         columns = np.array([own.get(outcome, -1) for outcome in outcomes])
         values = values[..., columns]
         if len(own) < len(outcomes):
             values = values.astype(np.result_type(values, 0.0), copy=False)
-            values[..., columns < 0] = absent(rows.form)
+            values[..., columns < 0] = zero_probability(rows.form)
     return rows._replace(values=values, axes=(*rows.axes[:-1], outcomes))
 
 
-def in_order_of(first: Rows, second: Rows, axis: int) -> Rows:
-    """`second`, with one axis in the order of the same labels in `first`.
+def align_axis(first: Rows, second: Rows, axis: int) -> Rows:
+    """`second`, with one axis reordered to follow the same labels in `first`.
 
-    pandas gives an unlabelled axis the labels 0, 1, 2…, and those are not names: such an axis is
-    matched by position, unless the other's labels are those numbers in another order.
+    pandas' default index 0, 1, 2… names nothing, so it is matched by position. If the other index
+    has the same numbers in another order, both readings are plausible, and that is an error.
     """
     ours, theirs = first.labels(axis), second.labels(axis)
-    if ours is None or theirs is None or _same(ours, theirs) or len(ours) != len(theirs):
+    if ours is None or theirs is None or _same_labels(ours, theirs) or len(ours) != len(theirs):
         return second
     both = f"{first.name} and {second.name}"
-    if _is_numbering(ours) or _is_numbering(theirs):
+    if _is_default_index(ours) or _is_default_index(theirs):
         if set(as_list(ours)) != set(as_list(theirs)):
             return second
         raise LabelError(
@@ -117,8 +118,8 @@ def in_order_of(first: Rows, second: Rows, axis: int) -> Rows:
     return second._replace(values=np.take(second.values, np.array(order), axis), axes=tuple(axes))
 
 
-def same_elements(first: Rows, second: Rows) -> Rows:
-    """`second`, element for element with `first`. These never broadcast."""
+def align_elements(first: Rows, second: Rows) -> Rows:
+    """`second`, aligned with `first` on every axis. The shapes must be equal."""
     a, b = tuple(first.values.shape), tuple(second.values.shape)
     if a != b:
         raise ShapeError(
@@ -126,21 +127,21 @@ def same_elements(first: Rows, second: Rows) -> Rows:
             "They must be the same: labels, predictions and weights are never broadcast."
         )
     for axis in range(len(a)):
-        second = in_order_of(first, second, axis)
+        second = align_axis(first, second, axis)
     return second
 
 
-def some(labels: Any) -> str:
+def format_labels(labels: Any) -> str:
     return listed([repr(label) for label in as_list(labels)])
 
 
-def _same(ours: Any, theirs: Any) -> bool:
+def _same_labels(ours: Any, theirs: Any) -> bool:
     if isinstance(ours, list) or isinstance(theirs, list):
         return as_list(ours) == as_list(theirs)
     return bool(ours.equals(theirs))
 
 
-def _is_numbering(labels: Any) -> bool:
+def _is_default_index(labels: Any) -> bool:
     if isinstance(labels, list):
         return False
     return bool(labels.equals(sys.modules["pandas"].RangeIndex(len(labels))))

@@ -1,8 +1,8 @@
-"""The exact search for tall, narrow tables, on which bounds rule out almost nothing.
+"""Exact dynamic programming for tall, narrow tables, where branch and bound prunes almost nothing.
 
-Each half of the columns can narrow the items down to only a few thousand sets, and any set that
-questions can reach is the overlap of one from each half. So the costs of all of them fit in one
-table, which array operations fill from the small sets up.
+Questions on either half of the columns can reach only a few thousand sets of items, and every
+reachable set is the intersection of one from each half. So the costs of all sets fit in one matrix,
+which is filled from the small sets up with vectorised operations.
 """
 
 import time
@@ -13,21 +13,21 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from crossent.coding.search.puzzle import Ints, Plan, Puzzle
+from crossent.coding.questions.decision_tree import DecisionTree, Ints, Problem
 
 Floats = NDArray[np.float64]
 MOST_COSTS = 3**16  # Enough for sixteen yes/no columns, in 344 MB.
-MOST_VALUES, MOST_PATTERNS = 64, 2**8  # In all columns, and in either half.
-ROWS_AT_ONCE = 32  # Few enough to stay in the cache.
+MOST_VALUES, MOST_PATTERNS = 64, 2**8  # Values in all columns; patterns in either half.
+ROWS_AT_ONCE = 32  # Few enough to stay in the CPU cache.
 # The entry for a set without items. A sum with it is negative, and still exact.
 EMPTY = -(2.0**52)
 
 
 @dataclass(frozen=True)
-class Half:
-    """The sets that some columns can reach, numbered from those with the fewest ways to split.
+class Lattice:
+    """The sets that questions on some columns can reach, sorted by their number of splits.
 
-    A pattern is a distinct row of these columns, and a set is a set of patterns.
+    A pattern is a distinct row of these columns, and each set is a set of patterns.
     """
 
     patterns: Ints  # [item]
@@ -35,16 +35,16 @@ class Half:
     options: list[list[tuple[int, int, int]]]  # [set]: a question, its yes set and its no set
 
     @classmethod
-    def of(cls, puzzle: Puzzle, columns: Ints, most_sets: int) -> "Half | None":
-        """None if the columns reach more than so many sets."""
+    def of(cls, problem: Problem, columns: Ints, most_sets: int) -> "Lattice | None":
+        """The lattice of these columns, or None if it has more than `most_sets` sets."""
         _, firsts, patterns = np.unique(
-            puzzle.cells[:, columns], axis=0, return_index=True, return_inverse=True
+            problem.cells[:, columns], axis=0, return_index=True, return_inverse=True
         )
         if len(firsts) > MOST_PATTERNS:
             return None
-        questions, _ = puzzle.questions(firsts)
-        questions = questions[np.isin(puzzle.columns[questions // 2], columns)]
-        answers = np.packbits(puzzle.answers(firsts, questions), axis=1, bitorder="little")
+        questions, _ = problem.questions(firsts)
+        questions = questions[np.isin(problem.columns[questions // 2], columns)]
+        answers = np.packbits(problem.answers(firsts, questions), axis=1, bitorder="little")
         masks = [int.from_bytes(row, "little") for row in answers]
         asked = list(zip(questions.tolist(), masks, strict=True))
         splits = _reachable(asked, (1 << len(firsts)) - 1, most_sets)
@@ -61,7 +61,7 @@ class Half:
         )
 
     def runs(self, longest: int) -> Iterator[tuple[slice, Ints, Ints]]:
-        """Runs of sets that split only into earlier ones, and their yes and no sets by option."""
+        """Runs of sets that depend only on earlier runs, with the yes and no sets of each split."""
         start = 0
         for count, level in groupby(self.options, len):
             sets = list(level)
@@ -90,38 +90,40 @@ def _reachable(
     return None if len(splits) > most_sets else splits
 
 
-def tabulated(puzzle: Puzzle, deadline: float) -> Plan | None:
-    """The best tree, if the table is narrow enough for this method and there is time."""
-    # With fewer items than this asks for, branch and bound is the quicker.
-    room = min(MOST_COSTS, len(puzzle.weights) ** 3 // 4)
-    sizes = np.bincount(puzzle.columns)
+def solve_by_table(problem: Problem, deadline: float) -> DecisionTree | None:
+    """The optimal tree, or None if the table does not suit this method or time runs out."""
+    # Branch and bound is quicker once the matrix would have more than items³/4 entries.
+    most_costs = min(MOST_COSTS, len(problem.weights) ** 3 // 4)
+    sizes = np.bincount(problem.columns)
     columns = np.flatnonzero(sizes > 1)
     columns = columns[np.argsort(-sizes[columns], kind="stable")]
     if len(columns) < 2 or sizes.sum() > MOST_VALUES or time.monotonic() >= deadline:
         return None
-    most_sets = 3 * int(room**0.5)
-    down = Half.of(puzzle, columns[::2], most_sets)
-    across = down and Half.of(puzzle, columns[1::2], min(most_sets, room // len(down.options)))
-    if not down or not across:
+    most_sets = 3 * int(most_costs**0.5)
+    first = Lattice.of(problem, columns[::2], most_sets)
+    second = first and Lattice.of(
+        problem, columns[1::2], min(most_sets, most_costs // len(first.options))
+    )
+    if not first or not second:
         return None
-    costs = _costs(puzzle, down, across, deadline)
-    return None if costs is None else _best_plan(puzzle, down, across, costs)
+    costs = _costs(problem, first, second, deadline)
+    return None if costs is None else _extract_tree(problem, first, second, costs)
 
 
-def _costs(puzzle: Puzzle, down: Half, across: Half, deadline: float) -> Floats | None:
-    """For each overlap, its least cost plus its weight, which pays for the question before it."""
-    joint = np.zeros((down.members.shape[1], across.members.shape[1]))
-    joint[down.patterns, across.patterns] = puzzle.weights
-    across_weights = across.members @ joint.T
-    across_runs = list(across.runs(len(across.options)))
-    costs = np.empty((len(down.options), len(across.options)))
-    for rows, *sides in down.runs(ROWS_AT_ONCE):
+def _costs(problem: Problem, first: Lattice, second: Lattice, deadline: float) -> Floats | None:
+    """For each intersection, its least cost plus its weight (the cost of the question above it)."""
+    joint = np.zeros((first.members.shape[1], second.members.shape[1]))
+    joint[first.patterns, second.patterns] = problem.weights
+    second_weights = second.members @ joint.T
+    second_runs = list(second.runs(len(second.options)))
+    costs = np.empty((len(first.options), len(second.options)))
+    for rows, *sides in first.runs(ROWS_AT_ONCE):
         if time.monotonic() >= deadline:
             return None
-        weights = across_weights @ down.members[rows].T
-        strip = _lowered(np.full(weights.T.shape, np.inf), costs, *sides).T.copy()
-        for run, *sides in across_runs:
-            least, weight = _lowered(strip[run], strip, *sides), weights[run]
+        weights = second_weights @ first.members[rows].T
+        strip = _relax(np.full(weights.T.shape, np.inf), costs, *sides).T.copy()
+        for run, *sides in second_runs:
+            least, weight = _relax(strip[run], strip, *sides), weights[run]
             least[least == np.inf] = 0  # With no question left, there is one item at most.
             # A question with an empty side is not asked: the set costs what its other side does.
             least += np.where(least < 0, -EMPTY, weight)
@@ -130,8 +132,8 @@ def _costs(puzzle: Puzzle, down: Half, across: Half, deadline: float) -> Floats 
     return costs
 
 
-def _lowered(least: Floats, costs: Floats, yes: Ints, no: Ints) -> Floats:
-    """`least`, lowered in place to the cheapest sum of an option's two sides."""
+def _relax(least: Floats, costs: Floats, yes: Ints, no: Ints) -> Floats:
+    """Lower `least` in place to the smallest sum of a split's two sides, and return it."""
     for yes_sets, no_sets in zip(yes, no, strict=True):
         sums = costs.take(yes_sets, axis=0)
         sums += costs.take(no_sets, axis=0)
@@ -139,18 +141,19 @@ def _lowered(least: Floats, costs: Floats, yes: Ints, no: Ints) -> Floats:
     return least
 
 
-def _best_plan(puzzle: Puzzle, down: Half, across: Half, costs: Floats) -> Plan:
-    pending = [(len(down.options) - 1, len(across.options) - 1)]
+def _extract_tree(problem: Problem, first: Lattice, second: Lattice, costs: Floats) -> DecisionTree:
+    """Trace the optimal tree back through the matrix of costs."""
+    pending = [(len(first.options) - 1, len(second.options) - 1)]
 
     def choose(_: Ints) -> int:
-        while True:  # `Plan.grow` also takes the yes side first, and skips single items.
+        while True:  # `DecisionTree.grow` also takes the yes side first, and skips single items.
             row, column = pending.pop()
-            ways = [(q, (yes, column), (no, column)) for q, yes, no in down.options[row]]
-            ways += [(q, (row, yes), (row, no)) for q, yes, no in across.options[column]]
+            ways = [(q, (yes, column), (no, column)) for q, yes, no in first.options[row]]
+            ways += [(q, (row, yes), (row, no)) for q, yes, no in second.options[column]]
             ways = [way for way in ways if EMPTY not in (costs[way[1]], costs[way[2]])]
             if ways:
                 question, yes, no = min(ways, key=lambda way: costs[way[1]] + costs[way[2]])
                 pending.extend([no, yes])
                 return question
 
-    return Plan.grow(puzzle, np.arange(len(puzzle.weights)), choose)
+    return DecisionTree.grow(problem, np.arange(len(problem.weights)), choose)

@@ -121,10 +121,10 @@ def test_series_are_matched_by_label():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: huffman([3, 4]), "Counts"),
+        (lambda: huffman([3, 4]), r"pass Counts\(p\)"),
         (lambda: huffman([[0.5, 0.5]] * 2), "one distribution"),
-        (lambda: huffman(BAG, block=0), "from 1 to 22"),
-        (lambda: huffman(BAG, block=12), "smaller block"),
+        (lambda: huffman(BAG, block=0), "block= takes from 1 to 22"),
+        (lambda: huffman(BAG, block=12), "smaller block="),
         (lambda: huffman(BAG).encode(["red", "pink"]), "'pink', at position 1, is not an outcome"),
         (lambda: huffman([0.5, 0.5, 0]).encode([2]), "has probability 0"),
         (lambda: huffman(BAG, block=2).encode(["red"]), "whole blocks of 2"),

@@ -20,7 +20,16 @@ def test_version():
 def test_help_loads_none_of_the_work():
     imports = crossent("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr.split()
     assert "typer" in imports
-    assert not {"numba", "pyarrow", "duckdb", "jinja2", "matplotlib", "rich"} & set(imports)
+    # Older releases of Typer import Rich themselves.
+    code = "import sys, typer; print(*sys.modules)"
+    by_typer = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    heavy = {"numba", "pyarrow", "duckdb", "jinja2", "matplotlib", "rich"}
+    assert not heavy & (set(imports) - set(by_typer))
+
+
+def test_a_missing_argument_is_a_usage_error():
+    """Typer before 0.18 passes None in its place, if Click is 8.3 or later."""
+    assert "Missing argument" in refusal("explain")
 
 
 def test_an_error_is_its_message_alone_with_escapes_spelled_out():

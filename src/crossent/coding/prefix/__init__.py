@@ -1,0 +1,1 @@
+"""Optimal prefix codes: `huffman`, and its result `Code`."""

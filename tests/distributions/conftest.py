@@ -1,0 +1,1 @@
+from sizes import repeat  # noqa: F401
