@@ -6,9 +6,10 @@ import sys
 import time
 from contextlib import contextmanager
 
-import dask
 import pytest
-from distributed import Client, LocalCluster
+
+dask = pytest.importorskip("dask")
+distributed = pytest.importorskip("distributed")
 
 # Under this path the workers, whose working folder is another, see other files.
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc/self/cwd")
@@ -19,7 +20,7 @@ def cluster(folder, threads=1):
     """A client of two worker processes, which work in `folder` and are never the default."""
     with (
         dask.config.set({"distributed.scheduler.http.routes": [], "temporary-directory": folder}),
-        LocalCluster(
+        distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=threads,
             host="127.0.0.1",
@@ -27,7 +28,7 @@ def cluster(folder, threads=1):
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             memory_limit=0,
         ) as local,
-        Client(local, set_as_default=False) as client,
+        distributed.Client(local, set_as_default=False) as client,
     ):
         client.run(os.chdir, folder)
         yield client

@@ -1,4 +1,4 @@
-"""Output files that appear whole or not at all, and temporary copies of input."""
+"""Atomic output files, which appear whole or not at all, and temporary copies of input."""
 
 import glob
 import os
@@ -46,9 +46,10 @@ def _files(inputs: Iterable[PathLike]) -> Iterator[str]:
 def whole_file(
     path: PathLike, inputs: Iterable[PathLike] = (), mode: int | None = None
 ) -> Iterator[Path]:
-    """Give a draft to write, under the same name, which replaces `path` if nothing goes wrong.
+    """Write atomically: give a temporary path, which is renamed to `path` if the block succeeds.
 
-    It gets these permissions, or else those of the file that it replaces.
+    The temporary file has the same name in another folder, so writers can go by its suffix. It gets
+    the permissions `mode`, or else those of the file that it replaces.
     """
     check_output(path, inputs)
     if os.path.exists(path) and not os.path.isfile(path):
@@ -56,23 +57,23 @@ def whole_file(
         return
     target = Path(os.path.realpath(path))
     try:
-        drafts = tempfile.TemporaryDirectory(prefix=".crossent-", dir=target.parent)
+        temporary_folder = tempfile.TemporaryDirectory(prefix=".crossent-", dir=target.parent)
     except OSError as error:
         raise CrossentError(f"cannot write {path}: {error.strerror}.") from error
-    with drafts as folder:
-        draft = Path(folder, Path(path).name)
-        yield draft
+    with temporary_folder as folder:
+        temporary = Path(folder, Path(path).name)
+        yield temporary
         if mode is not None:
-            draft.chmod(mode)
+            temporary.chmod(mode)
         elif target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
 
 
 def write_text(path: PathLike, text: str, inputs: Iterable[PathLike] = ()) -> None:
-    """Write a whole UTF-8 file."""
-    with whole_file(path, inputs) as draft:
-        draft.write_text(text, encoding="utf-8")
+    """Write a UTF-8 file atomically."""
+    with whole_file(path, inputs) as temporary:
+        temporary.write_text(text, encoding="utf-8")
 
 
 def copy_input(file: PathLike, destination: IO[bytes]) -> None:

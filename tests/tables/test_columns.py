@@ -1,10 +1,14 @@
+import re
+from unicodedata import normalize
+
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from crossent import TableError
+from crossent.literals import is_missing, parse_number
 from crossent.tables import open_table
 
 
@@ -24,6 +28,36 @@ def test_numbers_as_people_write_them():
     cells = ["12.3%", "7,5 %", "−0.5", "1e-3", "NA", "", None, "-inf"]
     expected = [0.123, 0.075, -0.5, 0.001, np.nan, np.nan, np.nan, -np.inf]
     np.testing.assert_array_equal(column(cells).numbers(), expected)
+
+
+# Near misses of numbers, as well as numbers: signs, digits, marks, exponents and units in any mix.
+CELLS = st.tuples(
+    st.sampled_from(["", "", "-", "+", "−", " ", "--"]),
+    st.sampled_from(
+        ["", "0", "7", "12", "007", "1234", "\uff11\uff12", "inf", "Infinity", "nan", "NA", "x"]
+    ),
+    st.sampled_from(["", "", ".", ",", ".5", ",25", ".125", ",125", ".5.5", "_0", " 000"]),
+    st.sampled_from(["", "", "", "e3", "E-2", "e+400", "e"]),
+    st.sampled_from(["", "", "", "%", " %", "\u00a0%", "\uff05", " ", "%%", "  %"]),
+).map("".join) | st.floats().map(repr)
+
+
+def is_ambiguous(cell):
+    """1,234 may have a thousands comma: a column decides by its other cells."""
+    return re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+", normalize("NFKC", cell).strip()) is not None
+
+
+@seed(0)
+@settings(max_examples=500)
+@given(st.lists(CELLS.filter(lambda cell: not is_ambiguous(cell)), min_size=1, max_size=4))
+def test_a_column_reads_each_number_as_parse_number_does(cells):
+    values, unreadable = column(cells).try_numbers()
+    expected = [parse_number(cell) for cell in cells]
+    np.testing.assert_array_equal(values, np.array(expected, float))
+    assert list([False] * len(cells) if unreadable is None else unreadable) == [
+        number is None and not is_missing(cell.strip())
+        for cell, number in zip(cells, expected, strict=True)
+    ]
 
 
 @given(

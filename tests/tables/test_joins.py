@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from command import refusal
 
 from crossent import TableError
 from crossent.tables import beside, gathered, matched, open_table
@@ -33,6 +34,15 @@ def test_rows_are_matched_by_id_and_remember_their_own_numbers():
 def test_missing_and_repeated_ids_are_listed(ids, message):
     with pytest.raises(TableError, match=message):
         matched(table(ids, "right"), table(["a", "b", "c"]), KEY)
+
+
+def test_ids_in_another_order_name_the_parameter_that_matches_them(tmp_path):
+    model, truth = tmp_path / "model.csv", tmp_path / "truth.csv"
+    model.write_text("id,prob\na,0.8\nb,0.3\n")
+    truth.write_text("id,label\nb,0\na,1\n")
+    with pytest.raises(TableError, match="add id='id'"):
+        list(beside(open_table(model), open_table(truth), ["id"]).batches())
+    assert "add --id id." in refusal("score", model, "--truth", truth)
 
 
 def test_gathered_ids_are_never_split_between_batches():

@@ -1,125 +1,136 @@
-"""Tasks on a Dask cluster that somebody else runs. Nothing here starts one, or listens on a port.
+"""The caller's side of a run: connect, check the workers, submit tasks and gather results in order.
 
-A task travels as bytes, inside a function that needs only Python and Dask. So the scheduler can do
-without crossent, and a worker that lacks it can say so.
+A task is sent as pickled bytes, inside a function that needs only Python and Dask. So the scheduler
+does not need crossent, and a worker that lacks it can report that.
 """
 
-import logging
 import pickle
 import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
 from typing import Any, TypeAlias, TypeVar
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
-from crossent.errors import CrossentError, first_line, import_extra
+from crossent.cluster.worker import stop_if_unwanted as stop_if_unwanted
+from crossent.cluster.worker import this_worker as this_worker
+from crossent.errors import CrossentError, first_line, import_extra, parameter
+from crossent.internals.dask import handshake, optimize_for
 
 Future: TypeAlias = Any
 Item = TypeVar("Item")
 
-# In seconds. A cluster that loses all its workers in a run is given time to start others.
+# Timeouts in seconds. A cluster that loses all its workers in a run gets time to start others.
 CONNECT_WITHIN, FIRST_WORKER_WITHIN, NEXT_WORKER_WITHIN = 5.0, 5.0, 60.0
 _ADDRESS = re.compile(r"(\w+://)?([\w.-]+|\[[\da-fA-F:]+\]):(?P<port>\d{1,5})/?")
 
 
 class Cluster:
-    """One run's use of a client. `workers` has the threads of each, by its address."""
+    """A Dask client, and the futures that one run has started on it.
+
+    Attributes:
+        client: The `distributed.Client`.
+        workers: Each worker's number of threads, by its address.
+    """
 
     def __init__(self, client: Any) -> None:
         self.client = client
         self._futures: WeakValueDictionary[int, Future] = WeakValueDictionary()
-        self._installation, self._attempt = _portable()
+        self._installation, self._run_task = _pickled_by_value()
         self.workers = self._wait_for_workers(FIRST_WORKER_WITHIN)
         self._check_installations()
 
     @property
     def threads(self) -> int:
+        """The number of threads in all the workers."""
         return sum(self.workers.values())
 
-    def submit(self, function: Callable[..., Any], *args: Any, held: Future = None) -> Future:
-        """Start a task for `result` to fetch. The value of `held` becomes its last argument."""
-        return self._submit(function, args, [] if held is None else [held], kept=False)
+    def submit(self, function: Callable[..., Any], *args: Any, dependency: Future = None) -> Future:
+        """Start a task for `result` to fetch. The value of `dependency` is its last argument."""
+        dependencies = [] if dependency is None else [dependency]
+        return self._submit(function, args, dependencies, persist=False)
 
-    def keep(self, function: Callable[..., Any], *args: Any) -> Future:
-        """Start a task whose value stays on the cluster, to be `held` for others."""
-        return self._submit(function, args, [], kept=True)
+    def persist(self, function: Callable[..., Any], *args: Any) -> Future:
+        """Start a task whose value stays on the cluster, as a `dependency` of other tasks."""
+        return self._submit(function, args, [], persist=True)
 
-    def _submit(self, function: Any, args: Any, held: list[Future], kept: bool) -> Future:
+    def _submit(
+        self, function: Any, args: Any, dependencies: list[Future], persist: bool
+    ) -> Future:
         key = (f"crossent-{function.__name__.strip('_')}", uuid4().hex)
         call = pickle.dumps((function, args), pickle.HIGHEST_PROTOCOL)
-        # What is held takes up memory until it has been used, so its users go first.
-        future = self.client.submit(self._attempt, call, kept, *held, key=key, priority=len(held))
-        return self.adopt(future)
+        # A dependency takes up memory until it has been used, so its consumers go first.
+        future = self.client.submit(
+            self._run_task, call, persist, *dependencies, key=key, priority=len(dependencies)
+        )
+        return self.track(future)
 
-    def adopt(self, future: Future) -> Future:
-        """Let go of a future when the run ends, however it ends."""
+    def track(self, future: Future) -> Future:
+        """Register a future, so that it is released however the run ends."""
         self._futures[id(future)] = future
         return future
 
     def release(self) -> None:
-        """Dask drops the tasks that nobody wants. Cancelling could hit those of the caller too."""
+        """Release the run's futures. Cancelling them could hit tasks that the caller shares."""
         for future in list(self._futures.values()):
             future.release()
 
     def result(self, future: Future) -> Any:
-        """A task's value. Bad input raises the same error here as it did there."""
+        """The value of a submitted task. A `CrossentError` of the worker is raised again here."""
         try:
-            worker, answer = self.fetch(future)
+            worker, pickled = self.fetch(future)
         except ImportError:
             self._check_installations()
             raise
         if worker not in self.workers:
             self._check_installations()
-        value = pickle.loads(answer)
+        value = pickle.loads(pickled)
         if isinstance(value, CrossentError):
             raise value
         return value
 
     def fetch(self, future: Future) -> Any:
-        """The value of any future, for as long as there are workers to compute it."""
+        """Wait for the value of any future, for as long as there are workers to compute it."""
         while True:
             try:
-                fault = future.exception(timeout=1)
+                error = future.exception(timeout=1)
             except TimeoutError:
                 self._wait_for_workers(NEXT_WORKER_WITHIN)
                 continue
-            if isinstance(fault, FileNotFoundError):  # As from a Dask frame's own reader.
-                raise CrossentError(
-                    f"a worker cannot see a file that the caller can: {fault}. Put the files "
-                    "where every worker finds them at the same path"
-                ) from fault
+            if isinstance(error, FileNotFoundError):  # As from a Dask frame's own reader.
+                raise _missing_on_worker(error) from error
             return future.result()
 
-    def results(self, futures: Iterable[Future], per_worker: bool = False) -> Iterator[Any]:
-        """The values of a generator of futures, in order. A task takes a thread, or a worker."""
+    def optimize(self, frame: Any) -> Any:
+        """Optimize a Dask frame for this cluster. To plan a sort, Dask computes quantiles there."""
+        try:
+            return optimize_for(self.client, frame)
+        except FileNotFoundError as error:
+            raise _missing_on_worker(error) from error
 
-        def ahead() -> int:
+    def results(self, futures: Iterable[Future], per_worker: bool = False) -> Iterator[Any]:
+        """The values of lazily submitted futures, in order.
+
+        Three tasks are kept in flight for each thread or, with `per_worker`, for each worker.
+        """
+
+        def depth() -> int:
             return 3 * (len(self.workers) if per_worker else self.threads)
 
-        return map(self.result, self.started(futures, ahead))
-
-    def started(self, items: Iterable[Item], ahead: Callable[[], int]) -> Iterator[Item]:
-        """The items of a generator that starts tasks, of which a few are taken `ahead` of need."""
-        items, pending = iter(items), deque[Item]()
-        while True:
-            pending += islice(items, max(ahead() - len(pending), 0))
-            if not pending:
-                return
-            yield pending.popleft()
+        return map(self.result, prefetch(futures, depth))
 
     def on_each_worker(self, function: Callable[..., None], *args: Any) -> None:
-        """Run a quick check everywhere, without waiting for a free thread."""
+        """Run a quick check on every worker, without waiting for a free thread."""
         call = pickle.dumps((function, args))
-        for _, answer in self._run(self._attempt, call, False).values():
-            if isinstance(fault := pickle.loads(answer), CrossentError):
-                raise fault
+        for _, pickled in self._broadcast(self._run_task, call, False).values():
+            if isinstance(error := pickle.loads(pickled), CrossentError):
+                raise error
 
-    def _run(self, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
+    def _broadcast(self, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
         # A worker that has just died gives no answer, and gets no task either.
         answers: dict[str, Any] = self.client.run(function, *args, on_error="ignore")
         return answers
@@ -138,7 +149,7 @@ class Cluster:
     def _check_installations(self) -> None:
         self.workers = self.client.nthreads() or self.workers
         ours = self._installation()
-        for worker, theirs in self._run(self._installation).items():
+        for worker, theirs in self._broadcast(self._installation).items():
             if theirs != ours:
                 raise CrossentError(
                     f"the worker at {worker} has {theirs}, but this is {ours}. "
@@ -146,8 +157,28 @@ class Cluster:
                 )
 
 
-def _portable() -> tuple[Callable[[], str], Callable[..., Any]]:
-    """Two functions that Dask sends as code, and not by name, because they are nested."""
+def _missing_on_worker(error: FileNotFoundError) -> CrossentError:
+    return CrossentError(
+        f"a worker cannot see a file that the caller can: {error}. Put the files "
+        "where every worker finds them at the same path"
+    )
+
+
+def prefetch(items: Iterable[Item], depth: Callable[[], int]) -> Iterator[Item]:
+    """Yield the items in order, keeping `depth()` of them drawn, and so their tasks started."""
+    items, pending = iter(items), deque[Item]()
+    while True:
+        pending += islice(items, max(depth() - len(pending), 0))
+        if not pending:
+            return
+        yield pending.popleft()
+
+
+def _pickled_by_value() -> tuple[Callable[[], str], Callable[..., Any]]:
+    """The two functions that a process must be able to unpickle without crossent.
+
+    Cloudpickle sends them as code because they are nested. They must use no global of this module.
+    """
 
     def installation() -> str:
         import zlib
@@ -165,54 +196,25 @@ def _portable() -> tuple[Callable[[], str], Callable[..., Any]]:
         versions = [each.version for each in metadata.distributions(name="crossent")]
         return " ".join(["crossent", *versions[:1], f"(source {source:08x})"])
 
-    def attempt(call: bytes, kept: bool, *held: Any) -> Any:
-        from importlib import import_module
+    def import_and_run(call: bytes, persist: bool, *dependencies: Any) -> Any:
+        from crossent.cluster.worker import run_task
 
-        # Imported when it runs: a reference to the global would need crossent on the scheduler.
-        return import_module("crossent.cluster.tasks").perform(call, kept, *held)
+        return run_task(call, persist, *dependencies)
 
-    return installation, attempt
-
-
-def perform(call: bytes, kept: bool, *held: Any) -> Any:
-    """Run a task. Bad input is given back as a value, or Dask would log it with a traceback."""
-    function, args = pickle.loads(call)
-    if kept:
-        return function(*args, *held)
-    try:
-        value = function(*args, *held)
-    except CrossentError as fault:
-        value = fault
-    worker = this_worker()
-    return worker and worker.address, pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-
-
-def this_worker() -> Any:
-    """The worker whose task is running, or None outside a task."""
-    try:
-        return import_extra("distributed", "dask").get_worker()
-    except ValueError:
-        return None
-
-
-def stop_if_unwanted() -> None:
-    """End the running task if its run has ended. Dask itself cannot interrupt a thread."""
-    worker = this_worker()
-    task = worker.state.tasks.get(worker.get_current_task())
-    if task is None or task.state == "cancelled":
-        raise import_extra("distributed", "dask").Reschedule
+    return installation, import_and_run
 
 
 @contextmanager
 def connected(client: Any) -> Iterator[Cluster]:
     """The cluster behind a scheduler's address, or behind a client, which is left as it was."""
     distributed = import_extra("distributed", "dask")
-    with ExitStack() as undo:
+    with ExitStack() as cleanup:
         if isinstance(client, str):
-            client = undo.enter_context(_own_client(distributed, client))
+            client = cleanup.enter_context(closing(_new_client(distributed, client)))
         elif not isinstance(client, distributed.Client):
             raise CrossentError(
-                f"client must be a Dask Client or its address, not {type(client).__name__}"
+                parameter("client")
+                + f" must be a Dask Client or its address, not {type(client).__name__}"
             )
         if client.asynchronous or client.status != "running":
             state = "asynchronous" if client.asynchronous else client.status
@@ -220,7 +222,7 @@ def connected(client: Any) -> Iterator[Cluster]:
         address = client.scheduler.address
         try:
             cluster = Cluster(client)
-            undo.callback(cluster.release)
+            cleanup.callback(cluster.release)
             yield cluster
         except distributed.KilledWorker as error:
             raise CrossentError(
@@ -235,40 +237,27 @@ def connected(client: Any) -> Iterator[Cluster]:
             ) from None
 
 
-@contextmanager
-def _own_client(distributed: Any, address: str) -> Iterator[Any]:
+def _new_client(distributed: Any, address: str) -> Any:
     parts = _ADDRESS.fullmatch(address)
     if not parts or not 0 < int(parts["port"]) < 2**16:
         raise CrossentError(f"{address!r} is not a scheduler's address, such as tcp://host:8786")
-    # The error that we raise says what went wrong, and Dask's log would add tracebacks to it.
-    log = logging.getLogger("distributed.client")
-    level = log.level
-    with ExitStack() as undo:
-        log.setLevel(logging.CRITICAL)
-        undo.callback(log.setLevel, level)
-        try:
-            _shake_hands(distributed, address)
-            client = distributed.Client(address, timeout=CONNECT_WITHIN, set_as_default=False)
-        except Exception as error:  # Whatever is there instead of a scheduler fails in its own way.
-            raise CrossentError(
-                f"cannot reach a Dask scheduler at {address}: {_reason(error)}"
-            ) from None
-        undo.callback(client.close)
-        yield client
+    try:
+        _check_answers(address)
+        return distributed.Client(address, timeout=CONNECT_WITHIN, set_as_default=False)
+    except Exception as error:  # Each service that is not a scheduler fails in its own way.
+        raise CrossentError(
+            f"cannot reach a Dask scheduler at {address}: {_reason(error)}"
+        ) from None
 
 
-def _shake_hands(distributed: Any, address: str) -> None:
-    """A client would wait for ever at a port that takes its call and then says nothing."""
+def _check_answers(address: str) -> None:
+    """A client would wait for ever at a port that accepts the connection and never replies."""
     import asyncio
 
-    async def call() -> None:
-        security = distributed.Security().get_connection_args("client")
-        connecting = distributed.comm.connect(address, CONNECT_WITHIN, **security)
-        await (await asyncio.wait_for(connecting, CONNECT_WITHIN + 0.5)).close()
-
+    attempt = asyncio.wait_for(handshake(address, CONNECT_WITHIN), CONNECT_WITHIN + 0.5)
     # In a notebook, this thread already has an event loop.
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(asyncio.run, call()).result()
+        pool.submit(asyncio.run, attempt).result()
 
 
 def _reason(error: Exception) -> str:

@@ -11,8 +11,7 @@ array([0.5 , 0.25, 0.25])
 """
 
 from crossent.tables.columns import Column, Labels
-from crossent.tables.joins import beside, in_step
-from crossent.tables.sorting import gathered, matched
+from crossent.tables.joins import beside, gathered, in_step, matched
 from crossent.tables.sources import Source, open_table
 from crossent.tables.table import Batch, Table, fold, listing
 

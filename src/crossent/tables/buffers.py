@@ -1,4 +1,4 @@
-"""Arrow arrays to and from NumPy, by way of their buffers.
+"""Arrow arrays to and from NumPy, through their memory buffers.
 
 PyArrow's own conversions import pandas wherever it is installed, which takes longer than scoring
 a small file does.

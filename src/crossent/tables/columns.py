@@ -16,13 +16,19 @@ from crossent.errors import TableError
 from crossent.literals import MISSING, NUMBER, NUMBER_SPELLINGS, parse_fraction
 from crossent.tables.buffers import from_numpy, from_texts, text_bytes, to_numpy
 
-_SMALL = 100
+# Integers from 0 to below this are their own codes in a dictionary encoding.
+_MAX_DIRECT_CODE = 100
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+$"
 
 
 @dataclass(frozen=True)
 class Labels:
-    """A column as distinct texts, some perhaps unused, and for each row the index of its text."""
+    """A dictionary-encoded column.
+
+    Attributes:
+        codes: For each row, the index of its text.
+        texts: The distinct texts, some of which may be unused.
+    """
 
     codes: NDArray[np.intp]
     texts: pa.Array
@@ -33,7 +39,7 @@ class Labels:
         return list(self.texts.to_pylist())
 
     def hashes(self) -> NDArray[np.uint64]:
-        """A number for each distinct text, the same in every batch and process."""
+        """A 64-bit hash of each distinct text, the same in every batch and process."""
         data, bounds = text_bytes(self.texts)
         lengths = np.diff(bounds)
         place = np.arange(len(data)) - np.repeat(bounds[:-1], lengths)
@@ -43,7 +49,7 @@ class Labels:
 
 
 def scramble(numbers: Any) -> Any:
-    """Evenly spread 64-bit hashes of integers: two rounds of multiply and shift."""
+    """Hash integers to uniform 64-bit values, by two rounds of multiply and xorshift."""
     bits = np.uint64(numbers) * np.uint64(0x9E3779B97F4A7C15)
     bits ^= bits >> np.uint64(32)
     bits *= np.uint64(0xBF58476D1CE4E5B9)
@@ -52,7 +58,14 @@ def scramble(numbers: Any) -> Any:
 
 @dataclass(frozen=True)
 class Column:
-    """Some cells of one column, and where they came from."""
+    """The cells of one column in a batch, and where they came from.
+
+    Attributes:
+        name: The column's name.
+        cells: The values, in the Arrow type that they were read in.
+        source: What errors call the file or frame.
+        rows: Each cell's row number in that source, from 1.
+    """
 
     name: str
     cells: pa.Array
@@ -64,7 +77,8 @@ class Column:
 
     def take(self, positions: NDArray[np.intp]) -> Self:
         """The cells at some positions."""
-        cells = self.cells if pa.types.is_dictionary(self.cells.type) else _widen(self.cells)
+        is_encoded = pa.types.is_dictionary(self.cells.type)
+        cells = self.cells if is_encoded else _to_supported_type(self.cells)
         cells = cells.take(from_numpy(positions))
         return replace(self, cells=cells, rows=self.rows[positions])
 
@@ -85,9 +99,9 @@ class Column:
     def text(self) -> pa.Array:
         """The cells as Arrow strings, without stray spaces, the .0 of 12.0 or a date's 00:00:00."""
         try:
-            return _tidy(self.cells)
+            return _to_text(self.cells)
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
-            raise self._not_single() from None
+            raise self._nested_error() from None
 
     def texts(self) -> list[str]:
         """The cells as Python strings. An empty cell is the empty string."""
@@ -102,16 +116,16 @@ class Column:
         return to_numpy(pc.equal(self.text(), from_texts([text])[0]), bool)
 
     def labels(self) -> Labels:
-        """The cells as codes for their texts: fast when few of them differ."""
+        """The cells' texts, dictionary-encoded. This is fast when few of them differ."""
         if self.is_nested:
-            raise self._not_single()
+            raise self._nested_error()
         codes, values = _encode(self.cells)
-        tidy = replace(self, cells=values).text().dictionary_encode()
-        if len(tidy.dictionary) < len(tidy):
-            codes = to_numpy(tidy.indices, np.int32).take(codes)
-        return Labels(codes.astype(np.intp, copy=False), tidy.dictionary)
+        encoded = replace(self, cells=values).text().dictionary_encode()
+        if len(encoded.dictionary) < len(encoded):
+            codes = to_numpy(encoded.indices, np.int32).take(codes)
+        return Labels(codes.astype(np.intp, copy=False), encoded.dictionary)
 
-    def _not_single(self) -> TableError:
+    def _nested_error(self) -> TableError:
         return TableError(
             f"column {self.name!r} of {self.source} holds {self.cells.type}, not single values"
         )
@@ -131,18 +145,18 @@ class Column:
         return values
 
     def try_numbers(self) -> tuple[NDArray[np.float64], NDArray[np.bool_] | None]:
-        """The cells as numbers or NaN, and which are unreadable (None when all is plain)."""
+        """The cells as numbers or NaN, and a mask of the unreadable ones, or None if none is."""
         if (plain := plain_numbers(self.cells)) is not None:
             return plain, None
         text = self.text()
-        spelled = text
-        for typed, usual in NUMBER_SPELLINGS:
-            spelled = pc.replace_substring(spelled, typed, usual)
+        spelled = _respell(text)
         readable = ~_ambiguous_commas(text)
         values = plain_numbers(spelled)
         if values is None:
-            spelled = pc.replace_substring(pc.utf8_normalize(spelled, "NFKC"), " e-2", "e-2")
-            readable &= _matches(spelled, NUMBER)
+            # Unicode normalisation is slow, so only columns that fail without it get it.
+            normalized = pc.utf8_normalize(text, "NFKC")
+            spelled = _respell(normalized)
+            readable = ~_ambiguous_commas(normalized) & _matches(spelled, NUMBER)
             values = np.full(len(text), np.nan)
             values[readable] = plain_numbers(spelled.filter(from_numpy(readable)))
         return values, None if readable.all() else ~readable & ~_matches(text, MISSING)
@@ -194,7 +208,7 @@ class Column:
 
 
 def plain_numbers(cells: pa.Array) -> NDArray[np.float64] | None:
-    """The cells as numbers if Arrow can read every one as it stands, which is the fast way."""
+    """The fast path: the cells as numbers if Arrow can cast every one, and otherwise None."""
     try:
         if _is_text(cells.type):
             cells[:8].cast(pa.float64())  # A failing cast is slow: it writes a message per cell.
@@ -204,25 +218,25 @@ def plain_numbers(cells: pa.Array) -> NDArray[np.float64] | None:
 
 
 def _encode(cells: pa.Array) -> tuple[NDArray[np.integer], pa.Array]:
-    """Codes, and the values they stand for. Small integers and single letters need no hashing."""
+    """Dictionary-encode the cells. Small integers and single letters need no hash table."""
     if len(cells) and not cells.null_count:
         if pa.types.is_dictionary(cells.type) and len(cells.dictionary) <= len(cells):
             return to_numpy(cells.indices.cast(pa.int64()), np.int64), cells.dictionary
         if pa.types.is_signed_integer(cells.type):
             codes = to_numpy(cells.cast(pa.int64()), np.int64)
-            if (most := codes.view(np.uint64).max()) < _SMALL:
-                return codes, from_numpy(np.arange(most + 1))
+            if (high := codes.view(np.uint64).max()) < _MAX_DIRECT_CODE:
+                return codes, from_numpy(np.arange(high + 1))
         if cells.type == pa.string():
             letters, bounds = text_bytes(cells)
             if len(letters) == len(cells) and np.diff(bounds).all():
-                least, most = letters.min(), letters.max()
-                return letters - least, from_texts([*map(chr, range(least, int(most) + 1))])
-    encoded = _widen(cells).dictionary_encode(null_encoding="encode")
+                low, high = letters.min(), letters.max()
+                return letters - low, from_texts([*map(chr, range(low, int(high) + 1))])
+    encoded = _to_supported_type(cells).dictionary_encode(null_encoding="encode")
     return to_numpy(encoded.indices, np.int32), encoded.dictionary
 
 
-def _tidy(cells: pa.Array) -> pa.Array:
-    cells = _widen(cells)
+def _to_text(cells: pa.Array) -> pa.Array:
+    cells = _to_supported_type(cells)
     if pa.types.is_floating(cells.type):
         with suppress(pa.ArrowInvalid):  # Arrow would write an id of 10,000,000,000 as 1e+10.
             cells = cells.cast(pa.int64())
@@ -239,15 +253,22 @@ def _tidy(cells: pa.Array) -> pa.Array:
     return text
 
 
-def _widen(cells: pa.Array) -> pa.Array:
-    """The cells in a type for which Arrow has all its functions."""
+def _to_supported_type(cells: pa.Array) -> pa.Array:
+    """The cells in a type that all of Arrow's compute functions support."""
     if pa.types.is_dictionary(cells.type):
-        return _widen(cells.dictionary).take(cells.indices)
+        return _to_supported_type(cells.dictionary).take(cells.indices)
     if pa.types.is_float16(cells.type):
         return cells.cast(pa.float32())
     if pa.types.is_string_view(cells.type) or pa.types.is_null(cells.type):
         return cells.cast(pa.string())
     return cells
+
+
+def _respell(text: pa.Array) -> pa.Array:
+    """Rewrite decimal commas, minus signs and percentages, as `parse_number` does."""
+    for typed, plain in NUMBER_SPELLINGS:
+        text = pc.replace_substring(text, typed, plain)
+    return text
 
 
 def _ambiguous_commas(text: pa.Array) -> NDArray[np.bool_]:
@@ -260,7 +281,7 @@ def _ambiguous_commas(text: pa.Array) -> NDArray[np.bool_]:
 
 
 def _split_lists(text: pa.Array) -> pa.Array:
-    """Lists as JSON, Python and NumPy print them."""
+    """Split lists, as JSON, Python, NumPy and PyTorch print them, into lists of strings."""
     bare = pc.replace_substring_regex(text, r"^(array|tensor)\(|np\.\w+\(|\)", "")
     inner = pc.utf8_trim(bare, "[]( \n")
     lists = pc.ascii_split_whitespace(pc.replace_substring(inner, ",", " "))
@@ -272,10 +293,10 @@ def _matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
     return to_numpy(pc.match_substring_regex(text, pattern), bool)
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+def _is_list(dtype: pa.DataType) -> bool:
+    return isinstance(dtype, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-def _is_text(kind: pa.DataType) -> bool:
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+def _is_text(dtype: pa.DataType) -> bool:
+    dtype = dtype.value_type if pa.types.is_dictionary(dtype) else dtype
+    return dtype in (pa.string(), pa.large_string(), pa.string_view())

@@ -29,9 +29,9 @@ def one_thread() -> Iterator[None]:
 
 @contextmanager
 def connect(name: str) -> Iterator["DuckDBPyConnection"]:
-    """A quiet database that spills to a temporary folder and never fetches an extension.
+    """An in-memory database that spills to a temporary folder and never fetches an extension.
 
-    Its errors name the table that it was reading.
+    DuckDB's errors are raised as a `TableError` about the table called `name`.
     """
     import duckdb
 

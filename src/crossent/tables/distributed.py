@@ -1,96 +1,174 @@
-"""A table whose parts are read by the workers of a cluster, with each row's true number.
+"""A table whose partitions are read by the workers of a cluster, with each row's true number.
 
-Numbering a part takes the lengths of all before it. Parquet states them. Any other part is read
-and counted by one task, and waits in its worker's memory for a second task that knows the number.
+A partition's offset is the number of rows in all the partitions before it. Parquet states its
+lengths. Any other partition is read and counted by one task, and is cached in its worker's memory
+for a second task, which is given the offset.
 """
 
+import os
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain, islice, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from crossent.cluster.tasks import Cluster, Future, stop_if_unwanted
-from crossent.errors import TableError
+from crossent.cluster.tasks import Cluster, Future, prefetch
+from crossent.cluster.worker import stop_if_unwanted
+from crossent.errors import TableError, parameter
+from crossent.files import input_name
 from crossent.tables.database import one_thread
-from crossent.tables.formats import row_groups
-from crossent.tables.partitions import Partition, is_dask_frame, partitions, read_partitions
-from crossent.tables.shared import SharedFile
-from crossent.tables.sources import Source, explaining, find_files, name_of, open_file
-from crossent.tables.table import HEAD_ROWS, Batch, Table, check_alike, distinct, numbered
+from crossent.tables.formats import row_group_lengths
+from crossent.tables.frames import (
+    FramePartition,
+    compute_partitions,
+    is_dask_frame,
+    read_dask_frame,
+)
+from crossent.tables.sources import Source, find_files, open_file, table_errors, table_name
+from crossent.tables.table import (
+    HEAD_ROWS,
+    Batch,
+    Table,
+    check_same_columns,
+    distinct,
+    renumber,
+)
 
 PART_BYTES = 1 << 29
-PARTS_PER_THREAD = 8
 MOST_HELD_BYTES = 1 << 28
-# Text may be compressed, and is slower to read than Parquet.
-_TEXT_WEIGHT = 16
+_PARTITIONS_PER_THREAD = 8
+# A byte of text costs this many of Parquet: it may be compressed, and is slower to parse.
+_TEXT_COST = 16
 _FILES_PER_TASK = 64
-# A column with more values than this holds no classes, and whoever asked will soon see that.
-_MOST_NAMES = 1 << 16
+# A column with more distinct values than this holds no classes, so its reader will soon stop.
+_MAX_DISTINCT = 1 << 16
+_CHECKSUM_BYTES = 1 << 14
 
 
-class Piece(NamedTuple):
-    """Some rows of a Parquet file, or all of a file of unknown length. `weight` is in bytes."""
+@dataclass(frozen=True, slots=True)
+class SharedFile:
+    """A file that workers read for themselves, and so must see as the caller does.
+
+    Attributes:
+        name: The path as it was typed.
+        path: The absolute path.
+        size: Its length in bytes.
+        checksum: The CRC-32 of its first and last 16 KiB.
+    """
+
+    name: str
+    path: str
+    size: int
+    checksum: int
+
+    @classmethod
+    def of(cls, name: str) -> Self:
+        """Describe a file as the caller sees it. Pipes and standard input are refused."""
+        if name == "-" or not os.path.isfile(name):
+            raise TableError(
+                f"{input_name(name)} can be read only here, and workers read their own input. "
+                "Save it as a file that they can see, or drop " + parameter("client")
+            )
+        try:
+            return cls(name, str(Path(name).absolute()), *_size_and_checksum(name))
+        except OSError as error:
+            raise TableError(f"cannot read {name}: {error.strerror}") from error
+
+    def check(self) -> None:
+        """On a worker: raise unless the same file is there."""
+        advice = "Every worker needs the same files at the same paths, as on a shared disk"
+        try:
+            size, checksum = _size_and_checksum(self.path)
+        except OSError as error:
+            raise TableError(
+                f"a worker cannot see {self.path}: {error.strerror}. {advice}"
+            ) from error
+        if (size, checksum) != (self.size, self.checksum):
+            how = "other content" if size == self.size else f"{size:,} bytes, not {self.size:,}"
+            raise TableError(f"a worker sees another file at {self.path}, with {how}. {advice}")
+
+
+def _size_and_checksum(path: str) -> tuple[int, int]:
+    """mtime is no use here, since copies of a file have different ones."""
+    with open(path, "rb") as file:
+        start, size = file.read(_CHECKSUM_BYTES), file.seek(0, os.SEEK_END)
+        file.seek(max(size - _CHECKSUM_BYTES, 0))
+        return size, zlib.crc32(start + file.read(_CHECKSUM_BYTES))
+
+
+class FileSplit(NamedTuple):
+    """Some rows of a Parquet file, or all of another file. `cost` is in bytes of Parquet."""
 
     file: SharedFile
     rows: range | None
-    weight: float
+    cost: float
 
 
 @dataclass(frozen=True)
-class Held:
-    """A part that was read up to its end or its `fault`. A very large one is only counted."""
+class CachedPartition:
+    """A partition that was read to its end or its `error`. A very large one keeps no `batches`."""
 
     rows: int
     batches: list[Batch] | None
-    size: int
-    fault: TableError | None
+    nbytes: int
+    error: TableError | None
 
     def __len__(self) -> int:
         return self.rows
 
     def __sizeof__(self) -> int:
-        """Dask asks this, to decide what to move and what to spill."""
-        return self.size
+        """Dask uses this to decide what to move between workers and what to spill to disk."""
+        return self.nbytes
 
 
 @dataclass(frozen=True)
-class Files:
-    """Some columns of consecutive pieces, whose files must have the columns of the `first`."""
+class FilePartition:
+    """Some columns of consecutive splits, whose files must have the columns of `schema`."""
 
-    pieces: tuple[Piece, ...]
+    splits: tuple[FileSplit, ...]
     columns: tuple[str, ...]
     encoding: str | None
-    first: Table
+    schema: Table
 
-    def batches(self, before: int, held: Held | None = None) -> Iterator[Batch]:
-        """The rows, numbered on from those `before` them."""
-        if held is None or held.batches is None:
-            yield from numbered(self._read(), before)
+    def batches(self, offset: int, cached: CachedPartition | None = None) -> Iterator[Batch]:
+        """The rows, numbered from `offset` + 1."""
+        if cached is None or cached.batches is None:
+            yield from renumber(self._read(), offset)
             return
-        yield from numbered(held.batches, before)
-        if held.fault:
-            raise held.fault
+        yield from renumber(cached.batches, offset)
+        if cached.error:
+            raise cached.error
 
     def _read(self) -> Iterator[Batch]:
-        for file, rows, _ in self.pieces:
+        for file, rows, _ in self.splits:
             file.check()
             table = open_file(file.name, self.encoding, file.path, rows)
-            check_alike(table, self.first)
+            check_same_columns(table, self.schema)
             yield from filter(len, table.read(self.columns))
 
 
-Part = tuple[Files | Partition, Future | None, int | None]
-"""How to read some rows, what is held of them on the cluster, and their number if it is known."""
+class Partition(NamedTuple):
+    """One task's rows: their reader, the future of their data if any, and their count if known."""
+
+    reader: FilePartition | FramePartition
+    data: Future | None
+    rows: int | None
 
 
 @dataclass(frozen=True)
 class Spread(Table):
-    """`local` streams the same rows through this process, which is enough for the first few."""
+    """A table that a cluster's workers read, a partition for each task.
+
+    Attributes:
+        local: The same rows, streamed through this process, which is enough for the first few.
+        cluster: Where the tasks run.
+        partitions: Gives the partitions of some columns, lazily and in order.
+    """
 
     local: Table = field(kw_only=True)
     cluster: Cluster = field(kw_only=True)
-    parts: Callable[[tuple[str, ...]], Iterator[Part]] = field(kw_only=True)
+    partitions: Callable[[tuple[str, ...]], Iterator[Partition]] = field(kw_only=True)
 
     def head(self, rows: int = HEAD_ROWS) -> Batch:
         return self.local.head(rows)
@@ -100,143 +178,161 @@ class Spread(Table):
         for names in self.map(_distinct, [column], lambda: (column,)):
             yield from (name for name in names if name not in seen)
             seen.update(names)
-            if len(names) == _MOST_NAMES:
+            if len(names) == _MAX_DISTINCT:
                 yield from (name for name in self.local.distinct(column) if name not in seen)
                 return
 
     def map(
         self, function: Callable[..., Any], columns: Sequence[str], args: Callable[[], Any]
     ) -> Iterator[Any]:
-        """`function(batches, *args())` for each part in order, with `args` asked as each starts."""
+        """Yield `function(batches, *args())` for each partition, in order.
+
+        `args` is called anew as each task is submitted, so it may depend on earlier results.
+        """
         cluster = self.cluster
-        counts = (
-            (part, held, cluster.submit(len, held=held) if rows is None else rows)
-            for part, held, rows in self.parts(tuple(dict.fromkeys(columns)))
+        counted = (
+            (reader, data, cluster.submit(len, dependency=data) if rows is None else rows)
+            for reader, data, rows in self.partitions(tuple(dict.fromkeys(columns)))
         )
 
         def tasks() -> Iterator[Future]:
-            before = 0
-            for part, held, rows in cluster.started(counts, lambda: 2 * cluster.threads):
-                yield cluster.submit(_apply, function, part, before, args(), held=held)
-                before += rows if isinstance(rows, int) else cluster.result(rows)
+            offset = 0
+            for reader, data, rows in prefetch(counted, lambda: 2 * cluster.threads):
+                yield cluster.submit(_apply, function, reader, offset, args(), dependency=data)
+                offset += rows if isinstance(rows, int) else cluster.result(rows)
 
         return cluster.results(tasks())
 
 
 def spread(source: Source, cluster: Cluster, encoding: str | None) -> Spread:
-    """The table in some files or a Dask data frame."""
+    """Open some files or a Dask data frame as a table that the cluster's workers read."""
     if is_dask_frame(source):
-        local: Table = read_partitions("the data", source, cluster)
-
-        def parts(columns: tuple[str, ...]) -> Iterator[Part]:
-            partition = Partition(local.name, columns)
-            return ((partition, held, None) for held in partitions(source, columns, cluster))
-
-        return Spread(
-            local.name, local.columns, local.read, local=local, cluster=cluster, parts=parts
-        )
+        return _from_frame(source, cluster)
     if (names := find_files(source)) is None:
         raise TableError(
             "the data is in this process, and workers read their own. Give them files or a Dask "
-            "data frame, or drop client="
+            "data frame, or drop " + parameter("client")
         )
-    return _spread_files(names, cluster, encoding)
+    return _from_files(names, cluster, encoding)
 
 
-def _spread_files(names: list[str], cluster: Cluster, encoding: str | None) -> Spread:
+def _from_frame(frame: Any, cluster: Cluster) -> Spread:
+    local = read_dask_frame("the data", frame, cluster)
+
+    def partitions(columns: tuple[str, ...]) -> Iterator[Partition]:
+        reader = FramePartition(local.name, columns)
+        futures = compute_partitions(frame, columns, cluster)
+        return (Partition(reader, future, None) for future in futures)
+
+    return Spread(
+        local.name, local.columns, local.read, local=local, cluster=cluster, partitions=partitions
+    )
+
+
+def _from_files(names: list[str], cluster: Cluster, encoding: str | None) -> Spread:
     files = [*map(SharedFile.of, names)]
     cluster.on_each_worker(SharedFile.check, files[0])
     first = open_file(names[0], encoding)
-    header = first.without_rows()
-    most = min(PART_BYTES, sum(file.size for file in files) / PARTS_PER_THREAD / cluster.threads)
-    cuts = (
-        cluster.submit(_cut, files[start : start + _FILES_PER_TASK], header, most)
+    schema = first.without_rows()
+    total = sum(file.size for file in files)
+    max_cost = min(PART_BYTES, total / _PARTITIONS_PER_THREAD / cluster.threads)
+    futures = (
+        cluster.submit(_split, files[start : start + _FILES_PER_TASK], schema, max_cost)
         for start in range(0, len(files), _FILES_PER_TASK)
     )
-    bundles = [*_bundles(chain.from_iterable(cluster.results(cuts)), most)]
+    groups = [*_coalesce(chain.from_iterable(cluster.results(futures)), max_cost)]
 
     def read(columns: Sequence[str]) -> Iterator[Batch]:
         others = (open_file(name, encoding) for name in names[1:])
-        tables = (check_alike(table, first) for table in chain([first], others))
-        return numbered(batch for table in tables for batch in table.read(columns))
+        tables = (check_same_columns(table, first) for table in chain([first], others))
+        return renumber(batch for table in tables for batch in table.read(columns))
 
-    def parts(columns: tuple[str, ...]) -> Iterator[Part]:
-        for pieces in bundles:
-            part = Files(pieces, columns, encoding, header)
-            if len(bundles) == 1 or all(piece.rows is not None for piece in pieces):
-                yield part, None, sum(len(piece.rows or ()) for piece in pieces)
+    def partitions(columns: tuple[str, ...]) -> Iterator[Partition]:
+        for splits in groups:
+            reader = FilePartition(splits, columns, encoding, schema)
+            # A lone partition needs no count, since none comes after it.
+            if len(groups) == 1 or all(split.rows is not None for split in splits):
+                yield Partition(reader, None, sum(len(split.rows or ()) for split in splits))
             else:
-                yield part, cluster.keep(_hold, part), None
+                yield Partition(reader, cluster.persist(_cache, reader), None)
 
-    local = replace(first, name=name_of(names), read=read)
+    local = replace(first, name=table_name(names), read=read)
     paths = tuple(map(Path, names))
-    return Spread(local.name, local.columns, read, paths, local=local, cluster=cluster, parts=parts)
+    return Spread(
+        local.name, local.columns, read, paths, local=local, cluster=cluster, partitions=partitions
+    )
 
 
-def _bundles(pieces: Iterable[Piece], most: float) -> Iterator[tuple[Piece, ...]]:
-    """Runs of pieces that weigh no more than `most`, unless one piece alone does."""
-    bundle: list[Piece] = []
-    weight = 0.0
-    for piece in pieces:
-        if bundle and weight + piece.weight > most:
-            yield tuple(bundle)
-            bundle, weight = [], 0.0
-        bundle.append(piece)
-        weight += piece.weight
-    if bundle:
-        yield tuple(bundle)
+def _coalesce(splits: Iterable[FileSplit], max_cost: float) -> Iterator[tuple[FileSplit, ...]]:
+    """Group consecutive splits so that each group costs at most `max_cost`, or is one split."""
+    group: list[FileSplit] = []
+    cost = 0.0
+    for split in splits:
+        if group and cost + split.cost > max_cost:
+            yield tuple(group)
+            group, cost = [], 0.0
+        group.append(split)
+        cost += split.cost
+    if group:
+        yield tuple(group)
 
 
-def _cut(files: list[SharedFile], first: Table, most: float) -> list[Piece]:
-    """On a worker: check that the files are there, and cut Parquet between its row groups."""
-    pieces = []
+def _split(files: list[SharedFile], schema: Table, max_cost: float) -> list[FileSplit]:
+    """On a worker: check that the files are there, and split Parquet between its row groups."""
+    splits = []
     for file in files:
         file.check()
-        with explaining(file.name):
-            lengths = row_groups(file.path)
+        with table_errors(file.name):
+            lengths = row_group_lengths(file.path)
         if lengths is None:
-            pieces.append(Piece(file, None, _TEXT_WEIGHT * file.size))
+            splits.append(FileSplit(file, None, _TEXT_COST * file.size))
             continue
-        check_alike(open_file(file.name, None, file.path), first)
-        width = file.size / max(sum(lengths), 1)
+        check_same_columns(open_file(file.name, None, file.path), schema)
+        row_bytes = file.size / max(sum(lengths), 1)
         spans = (range(*ends) for ends in pairwise(accumulate(lengths, initial=0)))
-        for run in _bundles((Piece(file, rows, width * len(rows)) for rows in spans if rows), most):
-            start = run[0].rows.start  # type: ignore[union-attr]
-            rows = range(start, start + sum(len(piece.rows or ()) for piece in run))
-            pieces.append(Piece(file, rows, width * len(rows)))
-    return pieces
+        row_groups = (FileSplit(file, rows, row_bytes * len(rows)) for rows in spans if rows)
+        start = 0
+        for group in _coalesce(row_groups, max_cost):
+            length = sum(len(split.rows or ()) for split in group)
+            splits.append(FileSplit(file, range(start, start + length), row_bytes * length))
+            start += length
+    return splits
 
 
 @one_thread()
-def _hold(part: Files) -> Held:
-    """On a worker: read a part. Its fault waits, since an earlier row may have one too."""
-    batches, rows, size, fault = [], 0, 0, None
+def _cache(reader: FilePartition) -> CachedPartition:
+    """On a worker: read a partition. An error is deferred, as an earlier row may have one too."""
+    batches, rows, nbytes, deferred = [], 0, 0, None
     try:
-        for batch in _while_wanted(part.batches(0)):
+        for batch in _until_cancelled(reader.batches(0)):
             rows += len(batch)
-            size += 2 * batch.rows.nbytes + sum(c.cells.nbytes for c in batch.columns.values())
+            nbytes += 2 * batch.rows.nbytes + sum(c.cells.nbytes for c in batch.columns.values())
             batches.append(batch)
-            if size > MOST_HELD_BYTES:
+            if nbytes > MOST_HELD_BYTES:
                 batches.clear()
     except TableError as error:
-        fault = type(error)(*error.args)
-    return (
-        Held(rows, batches, size, fault) if size <= MOST_HELD_BYTES else Held(rows, None, 0, None)
-    )
+        deferred = type(error)(*error.args)  # Without the traceback, whose frames hold the file.
+    if nbytes > MOST_HELD_BYTES:
+        return CachedPartition(rows, None, 0, None)
+    return CachedPartition(rows, batches, nbytes, deferred)
 
 
 @one_thread()
 def _apply(
-    function: Callable[..., Any], part: Files | Partition, before: int, args: Any, *held: Any
+    function: Callable[..., Any],
+    reader: FilePartition | FramePartition,
+    offset: int,
+    args: Any,
+    *data: Any,
 ) -> Any:
-    return function(_while_wanted(part.batches(before, *held)), *args)
+    return function(_until_cancelled(reader.batches(offset, *data)), *args)
 
 
-def _while_wanted(batches: Iterator[Batch]) -> Iterator[Batch]:
+def _until_cancelled(batches: Iterator[Batch]) -> Iterator[Batch]:
     for batch in batches:
         stop_if_unwanted()
         yield batch
 
 
 def _distinct(batches: Iterator[Batch], column: str) -> list[str]:
-    return [*islice(distinct(batches, column), _MOST_NAMES)]
+    return [*islice(distinct(batches, column), _MAX_DISTINCT)]

@@ -1,33 +1,37 @@
-"""Parquet, JSON Lines and spreadsheets."""
+"""File formats: readers of Parquet, JSON and spreadsheets, and the writer of Parquet and CSV."""
 
 import io
 import json
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
-from crossent.errors import TableError, import_extra
+from crossent.errors import CrossentError, TableError, import_extra
+from crossent.files import PathLike, whole_file
 from crossent.tables.buffers import from_texts
 from crossent.tables.database import connect
 from crossent.tables.frames import flatten, read_arrow, read_frame
-from crossent.tables.header import filled, find_header, refuse_totals
+from crossent.tables.header import check_no_totals, count_filled, find_header
 from crossent.tables.table import Table, batch_rows, from_arrow, listing
 
-PARQUET = b"PAR1"
+PARQUET_MAGIC = b"PAR1"
 
 
-def row_groups(path: str) -> list[int] | None:
+def row_group_lengths(path: str) -> list[int] | None:
     """The length of each row group, if the file is Parquet."""
     import pyarrow.parquet
 
     with open(path, "rb") as file:
-        is_parquet = file.read(len(PARQUET)) == PARQUET
+        is_parquet = file.read(len(PARQUET_MAGIC)) == PARQUET_MAGIC
     return _lengths(pyarrow.parquet.read_metadata(path)) if is_parquet else None
 
 
@@ -43,7 +47,7 @@ def read_parquet(name: str, path: Path, wanted: range | None = None) -> Table:
     schema = metadata.schema.to_arrow_schema()
     leaves = [(field.name, leaf) for field in schema for leaf in flatten(pa.schema([field])).names]
     texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
-    long = _long_texts(metadata, texts)
+    long = _long_text_widths(metadata, texts)
     # A dictionary of whole documents would grow to the size of their row group.
     texts = [name for name in texts if name not in long]
     groups, skipped = None, 0
@@ -65,8 +69,8 @@ def read_parquet(name: str, path: Path, wanted: range | None = None) -> Table:
     return from_arrow(name, [leaf for _, leaf in leaves], read, skipped)
 
 
-def _long_texts(metadata: Any, texts: list[str]) -> dict[str, int]:
-    """The columns of long texts, each with how many numbers would take the room of one cell."""
+def _long_text_widths(metadata: Any, texts: list[str]) -> dict[str, int]:
+    """The columns of long texts, each with the mean size of a cell, counted in 8-byte numbers."""
     if not metadata.num_rows:
         return {}
     group = metadata.row_group(0)
@@ -88,7 +92,7 @@ def _values_per_row(metadata: Any, columns: list[str]) -> int:
 
 def read_json(name: str, path: Path, compression: str | None) -> Table:
     """JSON Lines, or a JSON array of objects. A first pass finds every key, however late."""
-    if frame := _by_column(path, compression):
+    if frame := _read_column_oriented(path, compression):
         return read_frame(name, frame)
     from duckdb import NotImplementedException
 
@@ -98,19 +102,21 @@ def read_json(name: str, path: Path, compression: str | None) -> Table:
         "compression": compression or "uncompressed",
         "hive_partitioning": False,
     }
-    whole: dict[str, Any] = {
+    full_scan: dict[str, Any] = {
         "sample_size": -1,
         "map_inference_threshold": -1,
         "field_appearance_threshold": 0.0,
     }
     with connect(name) as database:
         try:
-            found = database.read_json(literal, **whole, **common)
+            found = database.read_json(literal, **full_scan, **common)
         except NotImplementedException:
             # A struct cannot hold both "Yes" and "yes", as top tokens do. Keep objects as text.
-            found = database.read_json(literal, maximum_depth=1, **whole, **common)
+            found = database.read_json(literal, maximum_depth=1, **full_scan, **common)
         columns = dict(zip(found.columns, map(_as_text, found.types), strict=True))
-        mixed = {key for key, kind in zip(columns, found.types, strict=True) if str(kind) == "JSON"}
+        mixed = {
+            key for key, dtype in zip(columns, found.types, strict=True) if str(dtype) == "JSON"
+        }
         first = database.read_json(literal, columns=columns, **common).limit(1).to_arrow_table()
 
     def stream() -> Iterator[pa.RecordBatch]:
@@ -121,7 +127,7 @@ def read_json(name: str, path: Path, compression: str | None) -> Table:
     return replace(read_arrow(name, first.schema, stream), mixed=frozenset(mixed))
 
 
-def _by_column(path: Path, compression: str | None) -> dict[str, list[Any]] | None:
+def _read_column_oriented(path: Path, compression: str | None) -> dict[str, list[Any]] | None:
     """The index and columns of {"label": {"0": …}, "p": {"0": …}}, as pandas writes by default."""
     with io.TextIOWrapper(pa.input_stream(path, compression), "utf-8") as text:
         start = text.read(1000)
@@ -135,20 +141,20 @@ def _by_column(path: Path, compression: str | None) -> dict[str, list[Any]] | No
         except (json.JSONDecodeError, RecursionError):
             return None
     index = next(iter(columns.values()))
-    alike = all(isinstance(c, dict) and c.keys() == index.keys() for c in columns.values())
-    if not (alike and (len(columns) > 1 or all(map(str.isdigit, index)))):
+    same_index = all(isinstance(c, dict) and c.keys() == index.keys() for c in columns.values())
+    if not (same_index and (len(columns) > 1 or all(map(str.isdigit, index)))):
         return None
     return {"": [*index]} | {key: [*map(cells.get, index)] for key, cells in columns.items()}
 
 
-def _as_text(kind: Any) -> str:
+def _as_text(dtype: Any) -> str:
     """A DuckDB type with text for every single value, so that 0.5 is never read as an integer."""
-    if kind.id == "struct":
+    if dtype.id == "struct":
         fields = (
-            f'"{key.replace(chr(34), 2 * chr(34))}" {_as_text(v)}' for key, v in kind.children
+            f'"{key.replace(chr(34), 2 * chr(34))}" {_as_text(v)}' for key, v in dtype.children
         )
         return f"STRUCT({', '.join(fields)})"
-    return "VARCHAR[]" if kind.id == "list" else "VARCHAR"
+    return "VARCHAR[]" if dtype.id == "list" else "VARCHAR"
 
 
 def read_workbook(name: str, path: Path) -> Table:
@@ -158,22 +164,25 @@ def read_workbook(name: str, path: Path) -> Table:
         with path.open("rb") as file:
             workbook = calamine.CalamineWorkbook.from_filelike(file)
         sheets = {
-            sheet: workbook.get_sheet_by_name(sheet).to_python() for sheet in workbook.sheet_names
+            sheet: workbook.get_sheet_by_name(sheet, load_merged_cells=False).to_python()
+            for sheet in workbook.sheet_names
         }
     except calamine.CalamineError as error:
         raise TableError(f"cannot read {name} as a spreadsheet: {error}") from error
-    rows = [[str(cell) for cell in row] for row in _only_table(name, sheets)]
+    rows = [[str(cell) for cell in row] for row in _data_sheet(name, sheets)]
     header, first = find_header(rows[:200])
-    data = [row for row in rows[first:] if filled(row)]
+    data = [row for row in rows[first:] if count_filled(row)]
     if data:
-        refuse_totals(f"row {len(data)} of {name}", header, data[-1], (row[0] for row in data[:-1]))
+        check_no_totals(
+            f"row {len(data)} of {name}", header, data[-1], (row[0] for row in data[:-1])
+        )
     columns = [from_texts([row[position] for row in data]) for position in range(len(header))]
     header = [cell.removesuffix(".0") if cell[:-2].isdigit() else cell for cell in header]
     return from_arrow(name, header, lambda positions: [[columns[p] for p in positions]])
 
 
-def _only_table(name: str, sheets: dict[str, list[list[Any]]]) -> list[list[Any]]:
-    """The sheet with data. Beside one with numbers in it, sheets of notes do not count."""
+def _data_sheet(name: str, sheets: dict[str, list[list[Any]]]) -> list[list[Any]]:
+    """The one sheet with data. If some sheet holds numbers, those with only text are ignored."""
     used = {sheet: rows for sheet, rows in sheets.items() if rows}
     numeric = {
         sheet: rows
@@ -189,3 +198,54 @@ def _only_table(name: str, sheets: dict[str, list[list[Any]]]) -> list[list[Any]
             "Save the one you want as a file of its own"
         )
     return next(iter(tables.values()))
+
+
+@contextmanager
+def row_file(
+    path: PathLike, inputs: Iterable[PathLike]
+) -> Iterator[Callable[[pa.RecordBatch], None]]:
+    """Give a function that appends rows to a file, which is written atomically.
+
+    The format is Parquet or TSV if the name says so, and otherwise CSV. None of `inputs` is
+    overwritten.
+    """
+    suffixes = [suffix.lower() for suffix in Path(path).suffixes]
+    if str(path) == "-" or {".xlsx", ".json", ".jsonl", ".npy", ".npz"} & {*suffixes[-1:]}:
+        raise CrossentError(f"cannot write rows to {path}. Name a .csv, .tsv or .parquet file")
+    parquet = suffixes[-1:] == [".parquet"]
+    with whole_file(path, inputs) as temporary, ExitStack() as closing:
+        writer = None
+
+        def write(records: pa.RecordBatch) -> None:
+            nonlocal writer
+            if writer is None:
+                writer = closing.enter_context(open_writer(records.schema))
+            writer.write_batch(records if parquet else _escape_formulas(records))
+
+        def open_writer(schema: pa.Schema) -> pa.csv.CSVWriter:
+            if parquet:
+                from pyarrow.parquet import ParquetWriter
+
+                texts = [
+                    each.name for each in schema if each.type == pa.string() and each.name != "id"
+                ]
+                return ParquetWriter(temporary, schema, use_dictionary=texts)
+            options = pa.csv.WriteOptions(delimiter="\t" if ".tsv" in suffixes else ",")
+            stream = closing.enter_context(pa.output_stream(temporary))
+            return pa.csv.CSVWriter(stream, schema, write_options=options)
+
+        yield write
+
+
+def _escape_formulas(records: pa.RecordBatch) -> pa.RecordBatch:
+    """Prevent CSV injection: put an apostrophe before text that a spreadsheet would run."""
+    arrays = []
+    for cells in records.columns:
+        if cells.type == pa.string():
+            encoded = cells.dictionary_encode()
+            texts = encoded.dictionary
+            escaped = pc.replace_substring_regex(texts, r"^([=+@\t\r-])", r"'\1")
+            numbers = pc.match_substring_regex(texts, r"^[-+]?\d+(\.\d+)?$")
+            cells = pc.if_else(numbers, texts, escaped).take(encoded.indices)
+        arrays.append(cells)
+    return pa.RecordBatch.from_arrays(arrays, schema=records.schema)

@@ -1,7 +1,12 @@
-"""Tables that are arrays already: data frames, dicts of columns, and NumPy arrays and files."""
+"""Data frames, dicts of columns, and NumPy arrays and files, as tables.
 
+A Dask frame is computed a partition at a time: on a cluster, or else in this process.
+"""
+
+import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +14,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from crossent.cluster.tasks import Cluster
 from crossent.errors import TableError
+from crossent.internals.dask import (
+    Graph,
+    dependencies,
+    local_scheduler,
+    shuffles_on_disk,
+)
 from crossent.tables.buffers import from_numpy, nbytes
-from crossent.tables.table import Table, batch_rows, from_arrow
+from crossent.tables.table import HEAD_ROWS, Batch, Table, batch_rows, from_arrow, listing
 
 
 def read_frame(name: str, frame: Any) -> Table:
@@ -53,7 +65,7 @@ def flatten(records: Any) -> Any:
     if not any(map(pa.types.is_struct, fields.types)):
         return records
     if is_schema:
-        return flatten(pa.schema([part for field in fields for part in field.flatten()]))
+        return flatten(pa.schema([child for each in fields for child in each.flatten()]))
     flat = pa.Table.from_batches([records]).flatten()
     arrays = [column.combine_chunks() for column in flat.columns]
     return flatten(pa.RecordBatch.from_arrays(arrays, schema=flat.schema))
@@ -71,7 +83,7 @@ def read_npy(name: str, path: Path) -> Table:
 
 
 def read_npz(name: str, path: Path) -> Table:
-    """An archive of arrays. Those of another length than most, such as settings, are left out."""
+    """An archive of arrays. Those that are not columns, such as settings, are left out."""
     with np.load(path, allow_pickle=False) as archive:
         arrays = [(key, array) for key, array in archive.items() if array.ndim in (1, 2)]
     lengths = Counter(len(array) for _, array in arrays)
@@ -82,7 +94,7 @@ def read_npz(name: str, path: Path) -> Table:
 
 
 def _read_columns(name: str, columns: list[tuple[Any, Any]]) -> Table:
-    arrays = [field for key, values in columns for field in _fields(str(key), _as_array(values))]
+    arrays = [each for key, values in columns for each in _fields(str(key), _as_array(values))]
     return _read_arrays(name, lambda: arrays)
 
 
@@ -133,6 +145,7 @@ def _read_arrays(name: str, load: Callable[[], list[tuple[str, Any]]]) -> Table:
 
 
 def _width(array: Any) -> int:
+    """The size of a row, counted in numbers."""
     if isinstance(array, np.ndarray):
         return int(np.prod(array.shape[1:]))
     return nbytes(array) // 8 // max(len(array), 1) or 1
@@ -149,3 +162,129 @@ def _as_cells(values: NDArray[Any] | pa.Array | pa.ChunkedArray) -> pa.Array:
         if len(flat) == len(values)
         else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
     )
+
+
+def is_dask_frame(source: Any) -> bool:
+    """Whether the source is a Dask data frame or series. This never imports Dask."""
+    module = sys.modules.get("dask.dataframe")
+    return module is not None and isinstance(source, module.DataFrame | module.Series)
+
+
+@dataclass(frozen=True)
+class DaskTable(Table):
+    """A Dask frame whose `first` rows, which may span partitions, were computed on opening it."""
+
+    first: Table = field(kw_only=True)
+
+    def head(self, rows: int = HEAD_ROWS) -> Batch:
+        return self.first.head(rows)
+
+
+@dataclass(frozen=True)
+class FramePartition:
+    """A reader of some columns of any partition of a Dask frame."""
+
+    name: str
+    columns: tuple[str, ...]
+
+    def batches(self, offset: int, frame: Any) -> Iterator[Batch]:
+        """The rows of a computed partition, numbered from `offset` + 1."""
+        if not len(frame):
+            return
+        table = read_frame(self.name, frame)
+        if missing := [column for column in self.columns if column not in table.columns]:
+            raise TableError(f"from row {offset + 1} on, {self.name} lacks {listing(missing)}")
+        for batch in table.read(self.columns):
+            rows = batch.rows + offset
+            yield Batch(rows, {key: replace(batch[key], rows=rows) for key in self.columns})
+
+
+def read_dask_frame(name: str, frame: Any, cluster: Cluster | None = None) -> DaskTable:
+    """A Dask frame as a table that streams through this process, a partition at a time."""
+    import pandas as pd
+
+    def read(columns: Sequence[str]) -> Iterator[Batch]:
+        offset, reader = 0, FramePartition(name, tuple(columns))
+        for each in compute_partitions(frame, columns, cluster):
+            partition = cluster.fetch(each) if cluster else each
+            yield from reader.batches(offset, partition)
+            offset += len(partition)
+
+    heads: list[Any] = []
+    for each in compute_partitions(frame, None, cluster):
+        head = cluster.result(cluster.submit(_head, dependency=each)) if cluster else _head(each)
+        heads.append(head)
+        if sum(map(len, heads)) >= HEAD_ROWS:
+            break
+    first = read_frame(name, pd.concat([head for head in heads if len(head)] or heads[:1]))
+    return DaskTable(name, first.columns, read, first=first)
+
+
+def _head(frame: Any) -> Any:
+    return frame.head(HEAD_ROWS).copy()
+
+
+def compute_partitions(
+    frame: Any, columns: Sequence[str] | None, cluster: Cluster | None
+) -> Iterator[Any]:
+    """Each partition or, on a cluster, its future. None is started before it is asked for.
+
+    What several partitions depend on, such as a shuffle, is computed first and once.
+    """
+    from dask.task_spec import DataNode
+
+    frame = _project(frame, columns)
+    frame = cluster.optimize(frame) if cluster else frame.optimize()
+    if cluster and shuffles_on_disk(frame):
+        raise TableError(
+            'the Dask frame shuffles on "disk", which loses rows on a cluster of several machines. '
+            'Use the shuffle method "p2p" or "tasks"'
+        )
+    graph, keys = dict(frame.__dask_graph__()), frame.__dask_keys__()
+
+    def compute(outputs: list[Any]) -> Sequence[Any]:
+        tasks = {key: graph[key] for key in _ancestors(graph, outputs, lambda key: True)}
+        if cluster is None:
+            return local_scheduler(frame)(tasks, outputs)
+        return [*map(cluster.track, cluster.client.get(tasks, outputs, sync=False))]
+
+    if shared := _shared_ancestors(graph, keys):
+        for key, value in zip(shared, compute(shared), strict=True):
+            graph[key] = value if cluster else DataNode(key, value)
+    for key in keys:
+        yield compute([key])[0]
+
+
+def _project(frame: Any, columns: Sequence[str] | None) -> Any:
+    """The frame without the columns that are not needed, so that Dask need not read them."""
+    if columns is None or frame.ndim == 1 or not frame.columns.is_unique:
+        return frame
+    selected = [column for column in columns if column != frame.index.name]
+    return frame[selected] if set(selected) <= set(frame.columns) else frame
+
+
+def _ancestors(graph: Graph, keys: list[Any], visit: Callable[[Any], bool]) -> Iterator[Any]:
+    """The keys and all that they depend on, depth first, pruned where `visit` is false."""
+    seen, stack = set(keys), list(keys)
+    while stack:
+        key = stack.pop()
+        if visit(key):
+            yield key
+            new = dependencies(graph, key) - seen
+            seen.update(new)
+            stack += new
+
+
+def _shared_ancestors(graph: Graph, keys: list[Any]) -> list[Any]:
+    """The latest tasks on which more than one of the keys depend."""
+    visited: set[Any] = set()
+    shared = []
+
+    def is_new(task: Any) -> bool:
+        if task in visited:
+            shared.append(task)
+        return task not in visited
+
+    for key in keys:
+        visited.update([*_ancestors(graph, [key], is_new)])
+    return list(dict.fromkeys(shared))

@@ -1,4 +1,4 @@
-"""The edges of a table in a sheet or a text file: its header, below any title, and its end."""
+"""Find the header of a CSV file or a sheet, among titles and units, and detect a row of totals."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,7 @@ from math import isfinite
 from statistics import median_high
 
 from crossent.errors import TableError
-from crossent.literals import parse_number
+from crossent.literals import is_missing, parse_number
 
 Row = Sequence[str]
 
@@ -19,37 +19,45 @@ _SYMBOL = (
 _POWER = rf"({_SYMBOL})(\^?[23²³])?"
 _NO_UNIT = re.compile(r"(?i)[-–—]+|\(-\)|\[-\]|\(?units?\)?:?")
 _UNIT = re.compile(rf"(?i){_POWER}(/{_POWER})*|\(.+\)|\[.+\]|[-–—]+")
-_WHOLE = re.compile(r"\s*-?\d+(\.0)?\s*")
+_INTEGER = re.compile(r"\s*-?\d+(\.0)?\s*")
 
 
 def find_header(rows: Sequence[Row]) -> tuple[list[str], int]:
     """The column names, and the position of the first row of data.
 
     The header is the first row that is as full as a typical row. Columns of bare numbers with no
-    header are named 0, 1, 2… A row of units below the header is no data.
+    header are named 0, 1, 2… A row of units below the header is skipped.
 
     >>> find_header([["Forecasts"], [], ["rain", "p"], ["1", "0.8"], ["0", "0.3"]])
     (['rain', 'p'], 3)
     """
-    typical = median_high(count for row in rows if (count := filled(row)))
+    typical = median_high(count for row in rows if (count := count_filled(row)))
     # Data frames write their index under an empty name.
     full = [
         index
         for index, row in enumerate(rows)
-        if filled(row) and filled(row) + (not row[0].strip()) >= typical
+        if count_filled(row) and count_filled(row) + (not row[0].strip()) >= typical
     ]
     index = next((i for i in full[1:20] if _follows_notes(rows, i, full[0])), full[0])
     row, above = rows[index], rows[index - 1] if index else []
-    if _numbers(row) and not _numbers(above) and filled(above) > max(typical / 2, 1):
+    if (
+        _count_numbers(row)
+        and not _count_numbers(above)
+        and count_filled(above) > max(typical / 2, 1)
+    ):
         index -= 1  # A header that is too short: the reader will say so.
-    elif _is_data(row) and _numbers(row) == filled(row) and not _names_a_series(rows, index):
+    elif (
+        _is_data(row)
+        and _count_numbers(row) == count_filled(row)
+        and not _is_series_header(rows, index)
+    ):
         return [str(position) for position in range(len(row))], index
-    below = [position for position in range(index + 1, len(rows)) if filled(rows[position])]
-    has_units = below and _are_units(rows[below[0]], [rows[position] for position in below[1:]])
+    below = [position for position in range(index + 1, len(rows)) if count_filled(rows[position])]
+    has_units = below and _is_units_row(rows[below[0]], [rows[position] for position in below[1:]])
     return list(rows[index]), (below[0] if has_units else index) + 1
 
 
-def refuse_totals(where: str, header: Row, last: Row, above: Iterable[str]) -> None:
+def check_no_totals(where: str, header: Row, last: Row, above: Iterable[str]) -> None:
     """Raise if a table's last row sums up the others, and so would be scored as one of them.
 
     A word that also names a column, or stands `above` in the first one, is a label.
@@ -64,56 +72,56 @@ def refuse_totals(where: str, header: Row, last: Row, above: Iterable[str]) -> N
         )
 
 
-def filled(row: Row) -> int:
+def count_filled(row: Row) -> int:
     """How many cells of a row hold something."""
     return sum(1 for cell in row if cell.strip())
 
 
 def _is_number(cell: str) -> bool:
-    """Above a column, Inf is a name."""
+    """Whether a cell is a finite number. In a header, Inf is a name."""
     number = parse_number(cell)
     return number is not None and isfinite(number)
 
 
-def _numbers(row: Row) -> int:
+def _count_numbers(row: Row) -> int:
     return sum(1 for cell in row if _is_number(cell))
 
 
 def _is_data(row: Row) -> bool:
     """Whether a row holds numbers that could not be the names of classes."""
     numbers = [cell for cell in row if _is_number(cell)]
-    if not all(_WHOLE.fullmatch(cell) for cell in numbers):
+    if not all(_INTEGER.fullmatch(cell) for cell in numbers):
         return True
-    return 0 < len(numbers) == filled(row) and len(set(numbers)) < max(len(numbers), 2)
+    return 0 < len(numbers) == count_filled(row) and len(set(numbers)) < max(len(numbers), 2)
 
 
-def _are_units(row: Row, data: Sequence[Row]) -> bool:
+def _is_units_row(row: Row, data: Sequence[Row]) -> bool:
     """Whether a row has a unit above a column of numbers, no number, and no text above texts."""
-    if _numbers(row):
+    if _count_numbers(row):
         return False
     found = False
     for position, cell in enumerate(map(str.strip, row)):
         cells = [text.strip() for each in data for text in each[position : position + 1]]
-        is_numeric = 2 * _numbers(cells) > filled(cells)
+        is_numeric = 2 * _count_numbers(cells) > count_filled(cells)
         if cell and (cell in cells or not (is_numeric or _NO_UNIT.fullmatch(cell))):
             return False
         found |= is_numeric and _UNIT.fullmatch(cell) is not None
     return found
 
 
-def _names_a_series(rows: Sequence[Row], index: int) -> bool:
+def _is_series_header(rows: Sequence[Row], index: int) -> bool:
     """Whether a row is the 0 that pandas writes above an unnamed column."""
     names, below = list(rows[index]), (cell for row in rows[index + 1 :] for cell in row)
-    return names == ["", "0"] or (names == ["0"] and not all(map(_WHOLE.fullmatch, below)))
+    return names == ["", "0"] or (names == ["0"] and not all(map(_INTEGER.fullmatch, below)))
 
 
 def _follows_notes(rows: Sequence[Row], index: int, first: int) -> bool:
     """Whether a row is the header although notes above it, from `first` on, are just as wide."""
     above, below = rows[first:index], rows[index + 1 : index + 2]
     return (
-        not filled(rows[index - 1])
-        and not _numbers(rows[index])
-        and any(_numbers(row) for row in below)
+        not count_filled(rows[index - 1])
+        and not _count_numbers(rows[index])
+        and any(_count_numbers(row) for row in below)
         and not any(_is_data(row) for row in above)
-        and not any(re.match(r"(?i)\s*(na|nan|n/a|null)\s*$", cell) for cell in rows[index])
+        and not any(cell and is_missing(cell) for cell in map(str.strip, rows[index]))
     )

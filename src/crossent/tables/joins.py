@@ -1,13 +1,40 @@
-"""Read two tables side by side, row by row."""
+"""Join two tables by position or by an id, and group rows by an id.
 
+DuckDB does the sorting, on disk if need be.
+"""
+
+from __future__ import annotations
+
+from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from crossent.errors import TableError, parameter
-from crossent.tables.buffers import to_numpy
+from crossent.files import scratch_file
+from crossent.tables.buffers import from_numpy, nbytes, text_bytes, to_numpy
 from crossent.tables.columns import Column
-from crossent.tables.table import Batch, Table
+from crossent.tables.database import connect
+from crossent.tables.table import Batch, Table, batch_rows, listing
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+# In the database a table has the columns `row`, `id`, and c0, c1… No user's text enters a query.
+_ANY_REPEATED = "SELECT count(DISTINCT id) < count(*) FROM {}"
+_REPEATED = "SELECT id FROM {} GROUP BY id HAVING count(*) > 1 ORDER BY min(row) LIMIT 6"
+_UNMATCHED = "SELECT id FROM {} ANTI JOIN {} USING (id) ORDER BY row LIMIT 6"
+_MAX_ROWS = "SELECT greatest((SELECT count(*) FROM reference), (SELECT count(*) FROM source))"
+_MATCHED = "SELECT source.* FROM source JOIN reference USING (id) ORDER BY reference.row"
+_GATHERED = """
+    SELECT source.* FROM source
+    JOIN (SELECT id, min(row) AS first FROM source GROUP BY id) USING (id)
+    ORDER BY first, row
+"""
 
 
 def in_step(
@@ -17,16 +44,16 @@ def in_step(
     right_columns: Sequence[str],
     ids: Sequence[str] = (),
 ) -> Iterator[tuple[Batch, Batch]]:
-    """Pairs of equally long batches, from tables that must agree in length and in their `ids`."""
-    twins = {column: right.find(column) for column in ids}
-    lefts = left.batches([*left_columns, *twins])
-    rights = right.batches([*right_columns, *twins.values()])
+    """Zip two tables into pairs of equally long batches. Their lengths and `ids` must agree."""
+    right_ids = {column: right.find(column) for column in ids}
+    lefts = left.batches([*left_columns, *right_ids])
+    rights = right.batches([*right_columns, *right_ids.values()])
     one, other = next(lefts, None), next(rights, None)
     done = 0
     while one and other:
         size = min(len(one), len(other))
-        for column, twin in twins.items():
-            _check_ids(one[column][:size], other[twin][:size])
+        for column, right_id in right_ids.items():
+            _check_ids(one[column][:size], other[right_id][:size])
         yield one.slice(0, size), other.slice(0, size)
         done += size
         one = one.slice(size) if size < len(one) else next(lefts, None)
@@ -34,8 +61,8 @@ def in_step(
     if one or other:
         left_rows = done + len(one or ()) + sum(map(len, lefts))
         right_rows = done + len(other or ()) + sum(map(len, rights))
-        by_one = abs(left_rows - right_rows) == 1 and right.files
-        hint = ". Does each file have a header, and one that is not a number?" if by_one else ""
+        off_by_one = abs(left_rows - right_rows) == 1 and right.files
+        hint = ". Does each file have a header, and one that is not a number?" if off_by_one else ""
         raise TableError(
             f"{left.name} has {left_rows:,} rows and {right.name} has {right_rows:,}, so they are "
             f"not about the same rows{hint}"
@@ -77,3 +104,107 @@ def beside(left: Table, right: Table, ids: Sequence[str] = ()) -> Table:
             yield Batch(one.rows, one.columns | added)
 
     return Table(left.name, (*left.columns, *originals), read, left.files + right.files)
+
+
+def matched(table: Table, like: Table, key: str) -> Table:
+    """`table` in the row order of `like`. Each must hold each value of `key` exactly once."""
+    with connect(table.name) as database:
+        _load(database, "reference", like, key, columns=[])
+        _check_unique(database, "reference", like, key)
+        if _in_same_order(like, table, key):
+            return table
+        size = _load(database, "source", table, key, table.columns)
+        _check_unique(database, "source", table, key)
+        ordered, rows = _spill(table, database.sql(_MATCHED).to_arrow_reader(size))
+        if database.sql(_MAX_ROWS).fetchall() != [(rows,)]:
+            for names, has, lacks in (
+                (("reference", "source"), like, table),
+                (("source", "reference"), table, like),
+            ):
+                if ids := _list_ids(database, _UNMATCHED.format(*names)):
+                    raise TableError(f"{lacks.name} is missing ids that {has.name} has: {ids}")
+        return ordered
+
+
+def gathered(table: Table, key: str) -> Table:
+    """`table` with the rows of each value of `key` together, and never split between batches."""
+    with connect(table.name) as database:
+        size = _load(database, "source", table, key, table.columns)
+        return _spill(table, _align_to_ids(database.sql(_GATHERED).to_arrow_reader(size)))[0]
+
+
+def _check_unique(database: DuckDBPyConnection, name: str, table: Table, key: str) -> None:
+    if database.sql(_ANY_REPEATED.format(name)).fetchall() == [(True,)]:
+        ids = _list_ids(database, _REPEATED.format(name))
+        raise TableError(f"{table.name} repeats ids in {key!r}: {ids}")
+
+
+def _in_same_order(left: Table, right: Table, key: str) -> bool:
+    try:
+        deque(in_step(left, [], right, [], ids=[left.find(key)]), maxlen=0)
+    except TableError:
+        return False
+    return True
+
+
+def _spill(table: Table, batches: Iterator[pa.RecordBatch]) -> tuple[Table, int]:
+    """Spill sorted rows, with their original numbers, to a file. Gives its table and length."""
+    positions = {column: f"c{index}" for index, column in enumerate(table.columns)}
+
+    def read(columns: Sequence[str]) -> Iterator[Batch]:
+        with pa.OSFile(str(path)) as file:
+            for records in pa.ipc.open_stream(file):
+                rows = to_numpy(records["row"], np.int64)
+                cells = {c: Column(c, records[positions[c]], table.name, rows) for c in columns}
+                yield Batch(rows, cells)
+
+    path = scratch_file(owner=read)
+    count, writer = 0, None
+    with ExitStack() as closing:
+        for records in batches:
+            writer = writer or closing.enter_context(pa.ipc.new_stream(str(path), records.schema))
+            writer.write_batch(records)
+            count += len(records)
+    return Table(table.name, table.columns, read, table.files), count
+
+
+def _load(
+    database: DuckDBPyConnection, name: str, table: Table, key: str, columns: Sequence[str]
+) -> int:
+    """Copy a table into the database, and return a batch size for reading it back."""
+    key = table.find(key)
+    for index, batch in enumerate(table.batches([key, *columns])):
+        ids = batch[key].text()
+        if not (lengths := np.diff(text_bytes(ids)[1])).all():
+            raise TableError(f"{batch[key].where(lengths.argmin())} has no id in {key!r}")
+        arrays = [from_numpy(batch.rows), ids, *(_common_type(batch[column]) for column in columns)]
+        names = ["row", "id", *(f"c{position}" for position in range(len(columns)))]
+        records = pa.Table.from_arrays(arrays, names)
+        relation = database.from_arrow(records)
+        (relation.insert_into if index else relation.create)(name)
+    return batch_rows(nbytes(records) // 8 // len(records))
+
+
+def _common_type(column: Column) -> pa.Array:
+    """The cells in a type that loses nothing when a later file has the column in another type."""
+    dtype = column.cells.type
+    if pa.types.is_floating(dtype):
+        return column.cells.cast(pa.float64())
+    if pa.types.is_float16(getattr(dtype, "value_type", dtype)):
+        return column.cells.cast(pa.list_(pa.float64()))
+    return column.cells if pa.types.is_nested(dtype) or "binary" in str(dtype) else column.text()
+
+
+def _list_ids(database: DuckDBPyConnection, query: str) -> str:
+    ids = [found for (found,) in database.sql(query).fetchall()]
+    return listing(ids[:5]) + (" and more" if len(ids) > 5 else "")
+
+
+def _align_to_ids(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Move the rows of each batch's last id to the next batch, which may have more of them."""
+    pending = next(batches)
+    for records in batches:
+        cut = pending["id"].index(pending["id"][-1]).as_py()
+        yield pending[:cut]
+        pending = pa.concat_batches([pending[cut:], records])
+    yield pending

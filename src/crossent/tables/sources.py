@@ -1,4 +1,4 @@
-"""Open whatever holds a table. A file's format is told by its first bytes, not by its name."""
+"""Open a file or a data frame as a table. A file's format is detected from its magic bytes."""
 
 import codecs
 import glob
@@ -15,32 +15,46 @@ from typing import IO, Any, TypeAlias
 
 import pyarrow as pa
 
-from crossent.errors import CrossentError, TableError
-from crossent.files import scratch_copy, scratch_file
+from crossent.errors import CrossentError, TableError, parameter
+from crossent.files import input_name, scratch_copy, scratch_file
 from crossent.tables.delimited import read_delimited
-from crossent.tables.formats import PARQUET, read_json, read_parquet, read_workbook
-from crossent.tables.frames import read_frame, read_npy, read_npz
-from crossent.tables.partitions import is_dask_frame, read_partitions
-from crossent.tables.table import Batch, Table, stack
+from crossent.tables.formats import PARQUET_MAGIC, read_json, read_parquet, read_workbook
+from crossent.tables.frames import is_dask_frame, read_dask_frame, read_frame, read_npy, read_npz
+from crossent.tables.table import Batch, Table, concatenate
 
 Source: TypeAlias = Any
 """A path, a glob, `-` for standard input, a list of those, a data frame, a dict or an array."""
 
-_STREAMED = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+# Arrow and DuckDB decompress these as they read. Any other is decompressed to a file first.
+_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
 
 
 def open_table(source: Source, *, encoding: str | None = None, name: str = "the data") -> Table:
-    """The table in a file, in several files with the same columns, or in a data frame.
+    """Open the table in a file, in several files with the same columns, or in a data frame.
 
-    Files may be CSV or TSV, JSON Lines (all three also compressed), Parquet, spreadsheets, `.npy`
-    or `.npz`. `encoding` is that of text files, UTF-8 by default. Errors call a frame `name`.
+    Args:
+        source: A path, a glob, `-` for standard input, or a list of those; or a pandas, Polars,
+            Arrow or Dask frame, a dict of columns, a list of records or an array. Files may be CSV,
+            TSV or JSON Lines (all three also compressed), Parquet, spreadsheets, `.npy` or `.npz`.
+        encoding: The encoding of text files. The default is UTF-8.
+        name: What errors call a source that is not a file.
+
+    Returns:
+        A table, whose rows are read each time that they are asked for.
+
+    Raises:
+        TableError: If a file is missing or unreadable, or the files' columns differ.
+
+    Examples:
+        >>> open_table({"rain": [1, 0], "prob": [0.8, 0.3]}).columns
+        ('rain', 'prob')
     """
     paths = find_files(source)
     if paths is None:
-        return read_partitions(name, source) if is_dask_frame(source) else read_frame(name, source)
-    parts = [open_file(path, encoding) for path in paths]
-    return parts[0] if len(parts) == 1 else stack(name_of(paths), parts)
+        return read_dask_frame(name, source) if is_dask_frame(source) else read_frame(name, source)
+    tables = [open_file(path, encoding) for path in paths]
+    return tables[0] if len(tables) == 1 else concatenate(table_name(paths), tables)
 
 
 def find_files(source: Source) -> list[str] | None:
@@ -53,7 +67,7 @@ def find_files(source: Source) -> list[str] | None:
     return [p for p in paths if not os.path.isfile(p) or os.path.getsize(p)] or paths
 
 
-def name_of(paths: Sequence[str]) -> str:
+def table_name(paths: Sequence[str]) -> str:
     """What errors call the table in some files."""
     return paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
 
@@ -82,37 +96,41 @@ def _expand(pattern: str) -> list[str]:
 
 
 def open_file(
-    name: str, encoding: str | None, place: str | None = None, rows: range | None = None
+    name: str, encoding: str | None, location: str | None = None, rows: range | None = None
 ) -> Table:
-    """One file, which is at `place` if not at `name`. `rows` picks some, by position from 0."""
-    shown, place = "standard input" if name == "-" else name, place or name
+    """Open one file, which errors call `name`, at `location` if that differs.
+
+    `rows` selects some rows, by position from 0. In Parquet, the other row groups are not decoded.
+    """
+    shown, location = input_name(name), location or name
 
     def read(columns: Sequence[str]) -> Iterator[Batch]:
-        with explaining(shown):
-            yield from table.read(columns) if rows is None else _among(table.read(columns), rows)
+        with table_errors(shown):
+            batches = table.read(columns)
+            yield from batches if rows is None else _select_rows(batches, rows)
 
     def copy(stream: IO[bytes]) -> Path:
-        """Keep a stream that only Python can read as a plain file."""
+        """Copy a decompressed or transcoded stream to a file, which Arrow and DuckDB can read."""
         path = scratch_file(owner=read)
         with path.open("wb") as file:
             shutil.copyfileobj(stream, file)
         return path
 
-    with explaining(shown):
-        if name != "-" and os.path.isfile(place):
-            path = Path(place)
+    with table_errors(shown):
+        if name != "-" and os.path.isfile(location):
+            path = Path(location)
         else:
-            path = scratch_copy("-" if name == "-" else place, owner=read)
+            path = scratch_copy("-" if name == "-" else location, owner=read)
         table = _read_file(shown, path, encoding, copy, rows)
     return replace(table, read=read, files=() if name == "-" else (Path(name),))
 
 
-def _among(batches: Iterator[Batch], rows: range) -> Iterator[Batch]:
+def _select_rows(batches: Iterator[Batch], rows: range) -> Iterator[Batch]:
     for batch in filter(len, batches):
-        before = int(batch.rows[0]) - 1
-        if before + len(batch) > rows.start:
-            yield batch.slice(max(rows.start - before, 0), rows.stop - before)
-        if before + len(batch) >= rows.stop:
+        offset = int(batch.rows[0]) - 1
+        if offset + len(batch) > rows.start:
+            yield batch.slice(max(rows.start - offset, 0), rows.stop - offset)
+        if offset + len(batch) >= rows.stop:
             return
 
 
@@ -125,11 +143,11 @@ def _read_file(
 ) -> Table:
     with path.open("rb") as file:
         magic = file.read(10)
-    if magic.startswith(PARQUET):
+    if magic.startswith(PARQUET_MAGIC):
         return read_parquet(name, path, rows)
     if magic.startswith(b"\x93NUMPY"):
         return read_npy(name, path)
-    if magic.startswith(b"\xd0\xcf\x11\xe0"):
+    if magic.startswith(b"\xd0\xcf\x11\xe0"):  # The OLE container of .xls.
         return read_workbook(name, path)
     if magic.startswith(b"PK\x03\x04"):
         with zipfile.ZipFile(path) as archive:
@@ -145,7 +163,7 @@ def _read_file(
     if magic.startswith(b"BZh") and magic.endswith(b"1AY&SY"):
         with pa.input_stream(path, "bz2") as stream:
             return _read_file(name, copy(stream), encoding, copy)
-    compression = next((c for mark, c in _STREAMED.items() if magic.startswith(mark)), None)
+    compression = next((c for prefix, c in _CODECS.items() if magic.startswith(prefix)), None)
     if encoding and codecs.lookup(encoding).name != "utf-8":
         with pa.input_stream(path, compression) as stream:
             path, compression = copy(pa.transcoding_input_stream(stream, encoding, "utf-8")), None
@@ -153,14 +171,14 @@ def _read_file(
         json = _JSON.match(stream.read(200))
     if not json:
         return read_delimited(name, lambda: pa.input_stream(path, compression))
-    return (
-        _read_file(name, path, "utf-8-sig", copy) if json[1] else read_json(name, path, compression)
-    )
+    if json[1]:  # DuckDB cannot read past a byte order mark.
+        return _read_file(name, path, "utf-8-sig", copy)
+    return read_json(name, path, compression)
 
 
 @contextmanager
-def explaining(name: str) -> Iterator[None]:
-    """Turn the failures of the readers into errors that name the file."""
+def table_errors(name: str) -> Iterator[None]:
+    """Turn the exceptions of the libraries that read a file into a `TableError` that names it."""
     try:
         yield
     except CrossentError:
@@ -168,7 +186,10 @@ def explaining(name: str) -> Iterator[None]:
     except UnicodeError as error:
         raise TableError(
             f"{name} is not UTF-8 text, or not in the encoding given. "
-            "Name its encoding, as in --encoding cp1252 or --encoding utf-16"
+            "Name its encoding, as in "
+            + parameter("encoding", "cp1252")
+            + " or "
+            + parameter("encoding", "utf-16")
         ) from error
     except (
         OSError,

@@ -1,4 +1,4 @@
-"""A table that can be read again and again, a batch of rows at a time."""
+"""The `Table` that every reader returns, and the `Batch`es of rows that it streams."""
 
 import re
 from collections import Counter
@@ -19,7 +19,7 @@ HEAD_ROWS = 2000
 
 
 def batch_rows(width: int) -> int:
-    """How many rows to read at once: few enough to stay in cache, unless they are very wide."""
+    """The batch size for rows of `width` numbers: at most 2¹⁷ rows, and about 16 MiB."""
     return max(1, min(1 << 17, (1 << 21) // max(width, 1)))
 
 
@@ -54,17 +54,17 @@ class Batch:
         columns = {name: column[start:stop] for name, column in self.columns.items()}
         return replace(self, rows=self.rows[start:stop], columns=columns)
 
-    def select(self, chosen: NDArray[np.bool_]) -> Self:
+    def select(self, mask: NDArray[np.bool_]) -> Self:
         """The rows that a mask marks."""
-        positions = np.flatnonzero(chosen)
+        positions = np.flatnonzero(mask)
         columns = {name: column.take(positions) for name, column in self.columns.items()}
         return replace(self, rows=self.rows[positions], columns=columns)
 
     def matrix(self, names: Sequence[str]) -> NDArray[np.float64]:
-        """Several columns of numbers side by side, each one contiguous."""
+        """Columns of numbers as a matrix of shape (rows, names), in column-major order."""
         cells = [self[name].cells for name in names]
-        alike = all(column.type == cells[0].type for column in cells)
-        values = plain_numbers(pa.concat_arrays(cells)) if alike else None
+        same_type = all(column.type == cells[0].type for column in cells)
+        values = plain_numbers(pa.concat_arrays(cells)) if same_type else None
         if values is None:
             values = np.concatenate([self[name].numbers() for name in names])
         return values.reshape(len(names), len(self)).T
@@ -72,9 +72,14 @@ class Batch:
 
 @dataclass(frozen=True)
 class Table:
-    """Named columns, and a way to stream any of them. `files` are the paths it was read from.
+    """Named columns, whose rows can be streamed any number of times.
 
-    In a `mixed` column, objects and lists stand among the texts, spelled in JSON.
+    Attributes:
+        name: What errors call the table.
+        columns: The names of the columns, all different.
+        read: Streams the given columns. Unlike `batches`, it may yield empty batches, or none.
+        files: The paths that the table is read from.
+        mixed: The JSON columns that hold objects or lists, as JSON text, among plain values.
     """
 
     name: str
@@ -99,18 +104,18 @@ class Table:
         return next(self.batches()).slice(0, rows)
 
     def without_rows(self) -> "Table":
-        """The name and the columns, which can be sent to another process."""
+        """A table with only the name and the column names, which can be pickled."""
         return Table(self.name, self.columns, _no_rows)
 
     def lookup(self, name: str) -> str | None:
-        """The column that someone means by `name`, in any letter case, if there is just one."""
+        """The column called `name`, or else the only one that matches it by `fold`, or None."""
         if name in self.columns:
             return name
         found = [column for column in self.columns if fold(column) == fold(name)]
         return found[0] if len(found) == 1 else None
 
     def find(self, name: str) -> str:
-        """As `lookup`, but a name that means no column is an error that lists them."""
+        """As `lookup`, but with no match it raises an error that lists the columns."""
         column = self.lookup(name)
         if column is None:
             raise TableError(
@@ -131,7 +136,7 @@ class Table:
         return {name: count for name, count in counts.items() if name and count}
 
     def checksum(self, column: str) -> int:
-        """A number that two columns share if they hold the same values, in whatever order."""
+        """A hash of a column's values that does not depend on their order."""
         batches = (batch[column].labels() for batch in self.batches([column]))
         return sum(int(scramble(each.hashes())[each.codes].sum()) for each in batches) % 2**64
 
@@ -157,7 +162,7 @@ def distinct(batches: Iterable[Batch], column: str) -> Iterator[str]:
 
 
 def fold(name: str) -> str:
-    """A name without its letter case, and with spaces and underscores alike."""
+    """Normalise a name for comparison: case-folded, with underscores as spaces."""
     return re.sub(r"[\s_]+", " ", name).strip().casefold()
 
 
@@ -169,15 +174,15 @@ def from_arrow(
 ) -> Table:
     """A table over `read`, which streams the Arrow arrays of the columns at given positions.
 
-    It leaves out the first `skipped` rows.
+    If `read` starts after `skipped` rows, the row numbers still count those.
     """
     positions = {column: index for index, column in enumerate(_unique_names(header))}
 
     def batches(columns: Sequence[str]) -> Iterator[Batch]:
-        done = skipped
+        offset = skipped
         for arrays in read([positions[column] for column in columns]):
-            rows = np.arange(done + 1, done + len(arrays[0]) + 1)
-            done += len(rows)
+            rows = np.arange(offset + 1, offset + len(arrays[0]) + 1)
+            offset += len(rows)
             pairs = zip(columns, arrays, strict=True)
             yield Batch(rows, {key: Column(key, cells, name, rows) for key, cells in pairs})
 
@@ -185,9 +190,9 @@ def from_arrow(
 
 
 def _unique_names(header: Sequence[str]) -> list[str]:
-    """Name the nameless columns by position, and tell repeated names apart by it.
+    """Name unnamed columns by their position, and add the position to duplicate names.
 
-    Neither twin keeps the plain name, so that asking for it cannot pick one silently.
+    No duplicate keeps the plain name, so that asking for it cannot pick one silently.
     """
     names = [name.strip() or f"column {index}" for index, name in enumerate(header, 1)]
     uses = Counter(names)
@@ -197,29 +202,29 @@ def _unique_names(header: Sequence[str]) -> list[str]:
     ]
 
 
-def stack(name: str, parts: Sequence[Table]) -> Table:
+def concatenate(name: str, tables: Sequence[Table]) -> Table:
     """Tables with the same columns, in any order, one after another."""
-    first = parts[0]
-    for part in parts:
-        check_alike(part, first)
+    first = tables[0]
+    for table in tables:
+        check_same_columns(table, first)
 
     def batches(columns: Sequence[str]) -> Iterator[Batch]:
-        return numbered(batch for part in parts for batch in part.read(columns))
+        return renumber(batch for table in tables for batch in table.read(columns))
 
-    return Table(name, first.columns, batches, tuple(f for part in parts for f in part.files))
+    return Table(name, first.columns, batches, tuple(f for table in tables for f in table.files))
 
 
-def check_alike(table: Table, first: Table) -> Table:
-    """The table, if it has the columns of the `first`."""
-    if odd := set(table.columns) ^ set(first.columns):
+def check_same_columns(table: Table, first: Table) -> Table:
+    """Return the table, or raise if its columns are not those of `first`."""
+    if different := set(table.columns) ^ set(first.columns):
         raise TableError(
-            f"{table.name} and {first.name} have different columns: {listing(sorted(odd))}"
+            f"{table.name} and {first.name} have different columns: {listing(sorted(different))}"
         )
     return table
 
 
-def numbered(batches: Iterable[Batch], done: int = 0) -> Iterator[Batch]:
-    """Batches whose rows run on from `done`. Their columns keep the numbers of their own file."""
+def renumber(batches: Iterable[Batch], offset: int = 0) -> Iterator[Batch]:
+    """Number the batches' rows from `offset` + 1. Columns keep their own file's, for errors."""
     for batch in batches:
-        yield replace(batch, rows=np.arange(done + 1, done + len(batch) + 1))
-        done += len(batch)
+        yield replace(batch, rows=np.arange(offset + 1, offset + len(batch) + 1))
+        offset += len(batch)

@@ -1,7 +1,9 @@
 import pandas as pd
 import pytest
 from command import as_json
+from sample_tables import saved
 
+from crossent import TableError, score
 from crossent.tables import open_table
 
 HEADER, ROWS = "name,mass,speed\n", "hen,2,14\ncat,4,48\ncow,700,\nemu,40,48\n"
@@ -16,6 +18,7 @@ def test_a_row_of_units_is_not_data(tmp_path, units, name):
     if name.endswith("csv"):
         path.write_text(text)
     else:
+        pytest.importorskip("python_calamine")
         cells = pd.DataFrame(line.split(",") for line in text.splitlines())
         cells.to_excel(path, header=False, index=False)
     result = as_json("questions", path)
@@ -37,3 +40,33 @@ def test_a_row_of_units_is_not_data(tmp_path, units, name):
 def test_a_first_row_that_may_be_data_is_kept(tmp_path, text):
     (tmp_path / "t.csv").write_text(text)
     assert len(open_table(tmp_path / "t.csv").head()) == text.count("\n") - 1
+
+
+def test_bare_numbers_have_no_header(tmp_path):
+    assert open_table(saved(tmp_path, "1\n0\n1\n")).texts("0") == ["1", "0", "1"]
+    assert open_table(saved(tmp_path, "0,1\n0.2,0.8\n")).texts("1") == ["0.8"]
+
+
+GAMES = {"game": ["a", "b", "Average"], "won": [1, 0, 0.5], "prob": [0.9, 0.2, 0.55]}
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_a_summary_row_is_not_scored(tmp_path, suffix):
+    if suffix == "xlsx":
+        pytest.importorskip("python_calamine")
+    path, frame = tmp_path / f"games.{suffix}", pd.DataFrame(GAMES)
+    (frame.to_csv if suffix == "csv" else frame.to_excel)(path, index=False)
+    with pytest.raises(TableError, match=r"row 3 of .* starts with 'Average'"):
+        score(path, label="won", prob="prob")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "label,p_poor,p_average\npoor,0.5,0.5\naverage,0.5,0.5\n",
+        "statistic,label,prob\nmean,1,0.5\nmean,0,0.5\n",
+    ],
+)
+def test_such_a_word_may_be_a_label(tmp_path, text):
+    (tmp_path / "rows.csv").write_text(text)
+    assert score(tmp_path / "rows.csv", base=2).cross_entropy == 1
