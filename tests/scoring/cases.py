@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from crossent import CrossentError, score
+from crossent.cli.options import as_option
 
 ANIMALS = ["dog", "cat", "very_big_bird"]
 
@@ -53,6 +54,13 @@ def refusal(data, **options):
     with pytest.raises(CrossentError) as caught:
         score(data, **options)
     return str(caught.value)
+
+
+def command_refusal(data, **options):
+    """The same error, with its parameters spelled as the command spells them."""
+    with pytest.raises(CrossentError) as caught:
+        score(data, **options)
+    return caught.value.message.spelled(as_option)
 
 
 def report(result):

@@ -39,8 +39,8 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def frame():
     rows = np.arange(ROWS)
-    rival = simulate(ROWS, seed=1).frame("old_{}").drop(columns="label") * 0.7 + 0.1
-    frame = pd.concat([simulate(ROWS).frame("p_{}"), rival.round(3)], axis=1)
+    against = simulate(ROWS, seed=1).frame("old_{}").drop(columns="label") * 0.7 + 0.1
+    frame = pd.concat([simulate(ROWS).frame("p_{}"), against.round(3)], axis=1)
     frame.loc[::97, "label"] = None
     return frame.assign(site=rows**2 // 10**8, day=rows // 7, w=rows % 5, id=rows + 500)
 
@@ -269,6 +269,13 @@ def test_a_file_that_the_workers_see_differently(client, tmp_path, theirs, words
 def test_what_workers_cannot_do_is_refused(client, options, words):
     Path("wide.csv").write_text("y,p\n1,0.5\n")
     assert words in refusal("score", "wide.csv", *options, "--scheduler", client.scheduler.address)
+
+
+def test_an_error_from_a_worker_is_spelled_for_python_and_for_the_command(client):
+    Path("late.csv").write_text("y,p\n" + "1,0.75\n0,0.25\n" * 2000 + "1,-2\n")
+    assert fault("late.csv", client=client)[1].endswith("add logits=True")
+    message = refusal("score", "late.csv", "--scheduler", client.scheduler.address)
+    assert message.endswith("add --logits\n")
 
 
 def test_the_long_form_and_data_in_memory_are_refused(client):

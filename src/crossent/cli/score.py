@@ -1,4 +1,4 @@
-"""`crossent score`: judge a file of predictions."""
+"""`crossent score`: score a file of predictions."""
 
 import sys
 import time

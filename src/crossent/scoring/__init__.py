@@ -1,12 +1,24 @@
-"""Judge a table of predictions.
+"""Score a table of predictions. The modules, in the order in which the data meets them:
 
-`job` lines the tables up and finds their `layouts`. Each batch is then read (`reading`), judged
-(`judging`) and reduced to a `summary`. Summaries add; `concluding` turns their total into a
-`Score`, with its `calibration`, and `verdict` puts that into words.
+- `api` opens the tables, and `job` aligns them and finds what their `columns` mean.
+- `run` (threads) or `distributed` (Dask) streams the batches. For each, `reader` checks the cells,
+  `batch` computes every row's `metrics`, and `summary` reduces those to sums that merge.
+- `finalize` turns the merged sums into the `Score` of `result`, and fits its `calibration`.
+- `report` puts a `Score` into words, tables and charts.
 """
 
 from crossent.scoring.api import score
+from crossent.scoring.calibration.miscalibration import Calibration
 from crossent.scoring.calibration.recalibration import Recalibration
-from crossent.scoring.result import Score
+from crossent.scoring.result import Columns, Comparison, Score, Slice, WorstRow
 
-__all__ = ["Recalibration", "Score", "score"]
+__all__ = [
+    "Calibration",
+    "Columns",
+    "Comparison",
+    "Recalibration",
+    "Score",
+    "Slice",
+    "WorstRow",
+    "score",
+]

@@ -1,4 +1,4 @@
-"""`crossent.score`: open the tables, plan the job, stream it, and conclude."""
+"""`crossent.score`: open the tables, plan the job, run it, and finalize the result."""
 
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
@@ -11,8 +11,8 @@ from crossent.errors import CrossentError
 from crossent.files import PathLike
 from crossent.scoring.columns.indexes import check_same_order
 from crossent.scoring.columns.options import Options
-from crossent.scoring.concluding import conclude
-from crossent.scoring.distributed import run_spread
+from crossent.scoring.distributed import check_distributable, run_distributed
+from crossent.scoring.finalize import finalize
 from crossent.scoring.job import plan
 from crossent.scoring.result import Score
 from crossent.scoring.run import run
@@ -49,28 +49,66 @@ def score(
     progress: Callable[[int], None] | None = None,
     client: Any = None,
 ) -> Score:
-    """Judge a model's predictions: its cross-entropy, its calibration, and where it loses.
+    """Score a model's predictions: its cross-entropy, its calibration, and where it loses.
 
-    `data`, `truth` and `against` are each a path, a glob, a list of paths, a pandas, Polars, Arrow
-    or Dask frame, a dict of columns or an array. The keywords are the options of `crossent score`:
+        cross-entropy = Σᵢ wᵢ · (−Σₖ pᵢₖ log qᵢₖ) / Σᵢ wᵢ
 
-    - `label` and `prob` name the truth's and the model's columns, which are otherwise found.
-      Several of each pair up in the order given. `logits` says that the model's values are logits.
-    - `positive` is the outcome whose probability a single column gives. `classes` names the
-      model's columns or list positions. `class_column` has the class of each row of the long form.
-    - `truth` holds the outcomes and `against` a rival model, both joined on `id` or else row by
-      row. `against_prob` names the rival's columns.
-    - `weight` has sample weights, `by` groups to report on, and `cluster` marks dependent rows.
-    - `true_probabilities` says that the labels are the real chances, which gives entropy and KL.
-    - `clip` holds probabilities between `clip` and 1 − `clip`. `rows` is a file to write each
-      row's surprise to. `base` is e for nats or 2 for bits.
-    - `progress` is called now and then with the number of rows read.
-    - `client` is a Dask client or a scheduler's address, whose workers then read and score `data`.
-      A Dask frame goes to the default client, or is computed in this process if there is none.
+    Row i has weight w, truth p (one-hot, for a label) and forecast q over the classes k. The rows
+    are streamed and each is checked. Columns that are not named are found from the first rows.
+    The keywords are the options of the command `crossent score`.
 
-    >>> result = score({"rain": [1, 1, 0], "prob": [0.8, 0.9, 0.3]})
-    >>> result.cross_entropy, result.columns.outcome
-    (0.228393003636923, '1')
+    Args:
+        data: The predictions: a path, a glob, a list of paths, a pandas, Polars, Arrow or Dask
+            frame, a dict of columns, or an array of shape (rows,) or (rows, classes).
+        label: The column of what happened, or one column for each class for one-hot or soft labels.
+        prob: The model's column or columns, or a pattern such as `"p_*"`. Several pair with several
+            `label` columns in the order given, and those of a pattern pair by name.
+        logits: Whether the model's values are logits or log-probabilities. A single column is
+            then log-odds.
+        positive: The outcome whose probability a single column gives.
+        classes: Names for the model's columns, or for the positions in its lists.
+        class_column: In the long form, which has a row for each id and class, the column of the
+            class.
+        truth: The outcomes, if `data` lacks them: a source like `data`, or labels of shape (rows,).
+        id: The column on which `truth` and `against` are joined; without it, rows pair by
+            position. It also names the worst rows, and groups the rows of the long form.
+        weight: A column of sampling weights. A weight of 2 does not count as two rows.
+        by: A column of groups, each of which gets its own figures.
+        cluster: A column whose value dependent rows share. Intervals then rest on the clusters.
+        against: Another model's predictions for the same rows, as a source like `data`.
+        against_prob: The other model's columns, in `against` or else in `data`.
+        true_probabilities: Whether the labels are the real probabilities or a teacher's, so that
+            the loss splits into entropy and KL divergence.
+        clip: Hold probabilities between `clip` and 1 − `clip`, to match tools that do. It is at
+            least 0 and below 0.5.
+        rows: A CSV, TSV or Parquet file to write each row's loss to.
+        base: `math.e` for nats, or 2 for bits.
+        encoding: The encoding of text files, if it is not UTF-8.
+        progress: Called now and then with the number of rows read.
+        client: A Dask client or a scheduler's address, whose workers then read and score `data`.
+            Without it, a Dask frame goes to the default client, or is computed in this process.
+
+    Returns:
+        The figures, which print as a report.
+
+    Raises:
+        TableError: If a table cannot be read, its columns are unclear, or two tables' rows differ.
+        DistributionError: If a row's probabilities or weight are missing or invalid.
+        LabelError: If a label names none of the classes.
+        CrossentError: The base of these, and raised itself if a keyword is out of range or
+            conflicts with another.
+
+    Examples:
+        >>> result = score({"rain": [1, 1, 0], "prob": [0.8, 0.9, 0.3]})
+        >>> result.cross_entropy, result.columns.outcome
+        (0.228393003636923, '1')
+        >>> table = {"label": ["cat", "dog"], "p_cat": [0.5, 0.75], "p_dog": [0.5, 0.25]}
+        >>> score(table, base=2).cross_entropy
+        1.5
+
+    References:
+        Gneiting and Raftery (2007). Strictly proper scoring rules, prediction, and estimation.
+        Journal of the American Statistical Association 102(477).
     """
     if base not in (e, 2):
         raise CrossentError(f"score gives nats (base=math.e) or bits (base=2), not base {base!r}")
@@ -93,44 +131,27 @@ def score(
     if client is None and is_dask_frame(data):
         client = default_client()
     if client is not None:
-        _check_needs_no_other_rows(truth, against, rows)
+        check_distributable(truth, against, rows)
         with connected(client) as workers:
-            shared = spread(data, workers, encoding)
-            job = plan(shared, None, None, options)
-            total = run_spread(job, shared, progress)
-        return conclude(job, total, unit)
+            distributed = spread(data, workers, encoding)
+            job = plan(distributed, None, None, options)
+            summary = run_distributed(job, distributed, progress)
+        return finalize(job, summary, unit)
+    # A list of strings holds labels, unless the first of them names a file.
     if isinstance(truth, list) and truth and isinstance(truth[0], str) and not glob(truth[0]):
         truth = {"label": truth}
-    outcomes, rival = (
+    truth_table, against_table = (
         None if source is None else open_table(source, encoding=encoding, name=name)
         for source, name in ((truth, "the truth"), (against, "the rival"))
     )
     table = open_table(data, encoding=encoding)
-    for source, other in ((truth, outcomes), (against, rival)):
+    for source, other in ((truth, truth_table), (against, against_table)):
         if other and id is None:
             check_same_order(data, table, source, other)
-    inputs = [file for each in (table, outcomes, rival) if each for file in each.files]
+    inputs = [file for each in (table, truth_table, against_table) if each for file in each.files]
     with nullcontext() if rows is None else row_file(rows, inputs) as write:
-        job = plan(table, outcomes, rival, options)
-        return conclude(job, run(job, write, unit, progress), unit)
-
-
-def _check_needs_no_other_rows(truth: Source, against: Source, rows: PathLike | None) -> None:
-    """Refuse what workers cannot do, each with its own rows and a summary to send back."""
-    for option, source, instead in (
-        ("--truth", truth, "--label"),
-        ("--against", against, "--against-prob"),
-    ):
-        if source is not None:
-            raise CrossentError(
-                f"{option} needs a join of two tables, but on a cluster each worker reads only its "
-                f"own rows. Join them first and use {instead}, or score on one machine"
-            )
-    if rows is not None:
-        raise CrossentError(
-            "--rows writes a line for each row, but on a cluster the workers send back only "
-            "summaries. Drop it, or score on one machine"
-        )
+        job = plan(table, truth_table, against_table, options)
+        return finalize(job, run(job, write, unit, progress), unit)
 
 
 def _name(name: object) -> str | None:

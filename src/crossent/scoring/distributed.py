@@ -1,39 +1,61 @@
-"""Run a job on a cluster: each task reduces a part of the table, and the summaries add in order."""
+"""Run a job on a Dask cluster: each task reduces a partition, and the summaries merge in order."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from crossent.cluster.heap import gap_in_heap
+from crossent.errors import CrossentError, parameter
+from crossent.files import PathLike
 from crossent.scoring.job import Job
-from crossent.scoring.run import added, is_large, reduce_batch
-from crossent.scoring.summary import Floors, Summary
-from crossent.stats.mergeable import Top
-from crossent.tables import Batch
+from crossent.scoring.run import is_large, merge, reduce_batch
+from crossent.scoring.summary import Summary, Thresholds
+from crossent.stats.rankings import TopK
+from crossent.tables import Batch, Source
 from crossent.tables.distributed import Spread
 
 
-def run_spread(job: Job, table: Spread, progress: Callable[[int], None] | None) -> Summary:
-    """The summary of all the rows. Each part counts once, however often Dask had to run it."""
-    total, large, bare = Summary(), is_large(job), table.without_rows()
-    rival = job.rival and replace(job.rival, table=bare)
-    sent = replace(job, model=replace(job.model, table=bare), rival=rival)
+def check_distributable(truth: Source, against: Source, rows: PathLike | None) -> None:
+    """Refuse what workers cannot do, since each sees only its own rows and returns a summary."""
+    for name, source, instead in (("truth", truth, "label"), ("against", against, "against_prob")):
+        if source is not None:
+            raise CrossentError(
+                parameter(name)
+                + " needs a join of two tables, but on a cluster each worker reads only its own "
+                "rows. Join them first and use " + parameter(instead) + ", or score on one machine"
+            )
+    if rows is not None:
+        raise CrossentError(
+            parameter("rows") + " writes a line for each row, but on a cluster the workers send "
+            "back only summaries. Drop it, or score on one machine"
+        )
 
-    def arguments() -> tuple[Job, Floors, bool]:
-        # The floors rise as summaries arrive, so that later parts send ever fewer sampled rows.
-        return sent, total.floors, large
 
-    for summary in table.map(reduce_part, job.columns, arguments):
-        total = added(total, summary)
+def run_distributed(job: Job, table: Spread, progress: Callable[[int], None] | None) -> Summary:
+    """The summary of all the rows. Each partition counts once, however often Dask had to run it."""
+    total, large, header = Summary(), is_large(job), table.without_rows()
+    against = job.against and replace(job.against, table=header)
+    worker_job = replace(job, model=replace(job.model, table=header), against=against)
+
+    def arguments() -> tuple[Job, Thresholds, bool]:
+        # The thresholds rise as summaries arrive, so later tasks send ever fewer sampled rows.
+        return worker_job, total.thresholds, large
+
+    for summary in table.map(reduce_partition, job.columns, arguments):
+        total = merge(total, summary)
         if progress:
-            progress(total.rows + total.unscored)
+            progress(total.rows + total.unscored_rows)
     return total
 
 
 @gap_in_heap(48 << 20)
-def reduce_part(batches: Iterator[Batch], job: Job, floors: Floors, large: bool) -> Summary:
-    """On a worker: the summary of some batches, as small as it can be."""
-    total = Summary(sample=Top(floor=floors.sample), worst=Top(floor=floors.worst))
+def reduce_partition(
+    batches: Iterator[Batch], job: Job, thresholds: Thresholds, large: bool
+) -> Summary:
+    """On a worker: the compacted summary of some batches."""
+    total = Summary(
+        sample=TopK(threshold=thresholds.sample), worst=TopK(threshold=thresholds.worst)
+    )
     for batch in batches:
-        summary, _ = reduce_batch(job, batch, batch, total.floors, None, large)
-        total = added(total, summary)
+        summary, _ = reduce_batch(job, batch, batch, total.thresholds, None, large)
+        total = merge(total, summary)
     return total.compacted()

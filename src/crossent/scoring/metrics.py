@@ -1,4 +1,8 @@
-"""What each row costs the model: its surprise, and the other figures that are averaged."""
+"""The per-row metrics that `score` averages.
+
+To add one, list it in `METRICS`, return it from `_metrics_kernel`, and give `Score` (and `Slice`,
+if it is `by_group`) an attribute of its name. The sums, the JSON and the report follow from those.
+"""
 
 from dataclasses import dataclass
 from math import log
@@ -10,71 +14,104 @@ from crossent.distributions import Rows
 from crossent.kernels import Labels, Operations, Value, per_row
 from crossent.kernels.formulas import statistics
 from crossent.kernels.formulas.probabilities import normalise
-from crossent.scoring.reading import Forecast, Truth
+from crossent.scoring.reader import Forecast, Truth
 from crossent.stats.intervals import Floats
 
 
 @dataclass(frozen=True)
-class Judgement:
-    """A model's figures for each row. Classes that tie for its pick share the `hit`."""
+class Metric:
+    """A number without a unit for each row, whose weighted mean is reported.
 
-    surprise: Floats
-    hit: Floats
-    brier: Floats
+    Attributes:
+        name: The attribute of the result, the JSON key, and the heading in tables.
+        label: Its name among the report's headline figures.
+        description: What the report says beside it.
+        by_group: Whether each class and each group gets its own mean too.
+        percent: Whether the report shows it as a percentage.
+    """
+
+    name: str
+    label: str
+    description: str
+    by_group: bool = False
+    percent: bool = False
 
 
-@per_row(outputs=3)
-def _judgement(
-    xp: Operations, truth: Labels | Rows, model: Rows, most: Value | None
-) -> tuple[Value, Value, Value]:
-    q = normalise(xp, model)
-    top = xp.max(lambda y: y, q.values)
+METRICS = (
+    Metric(
+        "accuracy",
+        "Accuracy",
+        "how often the likeliest class happened",
+        by_group=True,
+        percent=True,
+    ),
+    Metric("brier", "Brier score", "the mean squared error of the probabilities"),
+)
+"""The metrics besides the loss itself, in the order in which `_metrics_kernel` returns them."""
+
+GROUP_METRICS = tuple(metric for metric in METRICS if metric.by_group)
+
+
+@per_row(outputs=1 + len(METRICS))
+def _metrics_kernel(
+    xp: Operations, truth: Labels | Rows, model: Rows, max_loss: Value | None
+) -> tuple[Value, ...]:
+    """One row's loss in nats, and then its `METRICS`.
+
+    Large files compile this, so it may use only `+ - * /`, comparisons and the methods of `xp`.
+    For a square root, write `xp.exp(xp.log(x) / 2)`.
+    """
+    forecast = normalise(xp, model)
     if isinstance(truth, Labels):
-        surprise = statistics.surprise_at(xp, q, label=truth, most=most)
-        chances = xp.each(lambda mark: xp.where(mark, 1.0, 0.0), xp.marks(q.values, truth))
+        loss = statistics.surprise_at(xp, forecast, label=truth, most=max_loss)
+        target = xp.each(lambda mark: xp.where(mark, 1.0, 0.0), xp.marks(forecast.values, truth))
     else:
-        surprise = statistics.cross_entropy.program(xp, truth, model, most)
-        chances = truth.values
+        loss = statistics.cross_entropy.program(xp, truth, model, max_loss)
+        target = truth.values
+    top = xp.max(lambda value: value, forecast.values)
 
-    def terms(chance: Value, y: Value) -> tuple[Value, Value, Value]:
-        picked, error = xp.where(y == top, 1.0, 0.0), q.probability(y) - chance
-        return picked, picked * chance, error * error
+    def terms(p: Value, value: Value) -> tuple[Value, ...]:
+        """What one class adds to each sum. `p` is its true probability, and `q` the model's."""
+        q, is_top = forecast.probability(value), xp.where(value == top, 1.0, 0.0)
+        return is_top, is_top * p, (q - p) * (q - p)
 
-    ties, hits, squares = xp.sum(terms, chances, q.values)
-    return surprise, hits / ties, squares
+    ties, hits, squared_error = xp.sum(terms, target, forecast.values)
+    # Classes that tie for the highest probability share the credit.
+    return loss, hits / ties, squared_error
 
 
-def judge(truth: Truth, forecast: Forecast, clip: float | None) -> Judgement:
-    """Compare a forecast with the truth, row by row."""
-    given = Rows(truth) if truth.ndim == 2 else Labels(truth)
-    surprise, hit, squares = _judgement(given, _rows(forecast), -log(clip) if clip else None)
-    # With two classes the custom is to count the error of one of them.
+def row_metrics(truth: Truth, forecast: Forecast, clip: float | None) -> dict[str, Floats]:
+    """Each row's `loss` in nats, and each of its `METRICS`, by name."""
+    target = Rows(truth) if truth.ndim == 2 else Labels(truth)
+    outputs = _metrics_kernel(target, _as_rows(forecast), -log(clip) if clip else None)
+    metrics = dict(zip(("loss", *(metric.name for metric in METRICS)), outputs, strict=True))
+    # With two classes the custom is to count the error of only one of them.
     if forecast.values.shape[1] == 2:
-        squares *= 0.5
-    return Judgement(surprise, hit, squares)
+        metrics["brier"] *= 0.5
+    return metrics
+
+
+def entropy_and_kl(truth: Truth, forecast: Forecast) -> dict[str, Floats]:
+    """The two parts of each row's loss, where the truth gives the real probabilities."""
+    target = as_distributions(truth, forecast.values.shape[1])
+    entropy, kl = statistics.entropy_and_kl(Rows(target), _as_rows(forecast))
+    return {"entropy": entropy, "kl": kl}
 
 
 def probabilities_of(forecast: Forecast) -> Floats:
-    """The forecast as probabilities that sum to 1."""
-    return np.asarray(statistics.probabilities(_rows(forecast)))
+    """The forecast as probabilities that sum to 1, of shape (rows, classes)."""
+    return np.asarray(statistics.probabilities(_as_rows(forecast)))
 
 
-def entropy_and_kl(truth: Truth, forecast: Forecast) -> tuple[Floats, Floats]:
-    """The two parts of each row's cross-entropy, where the truth gives the real chances."""
-    chances = as_chances(truth, forecast.values.shape[1])
-    entropy, kl = statistics.entropy_and_kl(Rows(chances), _rows(forecast))
-    return entropy, kl
-
-
-def as_chances(truth: Truth, classes: int) -> Floats:
-    """The truth with a column for each class."""
+def as_distributions(truth: Truth, classes: int) -> Floats:
+    """The truth with shape (rows, classes): labels become one-hot rows."""
     return truth if truth.ndim == 2 else (np.arange(classes)[:, None] == truth).astype(float).T
 
 
-def pick(matrix: Floats, columns: NDArray[np.intp]) -> Floats:
+def take_per_row(matrix: Floats, columns: NDArray[np.intp]) -> Floats:
     """One element of each row."""
     return np.asarray(matrix[np.arange(len(matrix)), columns])
 
 
-def _rows(forecast: Forecast) -> Rows:
+def _as_rows(forecast: Forecast) -> Rows:
     return Rows(forecast.values, "logits" if forecast.logits else "probabilities")

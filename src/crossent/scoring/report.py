@@ -1,18 +1,37 @@
-"""A score in words and tables, from its conclusion down."""
+"""A score in words, tables and charts, from its conclusion down."""
 
 from collections.abc import Iterator, Sequence
 from math import inf, log
 
-from crossent.report import MOST_ROWS, Block, Figure, Figures, Lead, Note, Stack, Table, listed
+import numpy as np
+
+from crossent.report import (
+    MOST_ROWS,
+    Block,
+    Figure,
+    Figures,
+    Histogram,
+    Lead,
+    Line,
+    Lines,
+    Note,
+    Stack,
+    Table,
+    listed,
+)
+from crossent.scoring.calibration.miscalibration import Sample
+from crossent.scoring.metrics import GROUP_METRICS, METRICS, Metric, take_per_row
 from crossent.scoring.result import Comparison, Score, Slice
-from crossent.scoring.summary import MOST_CLUSTERS
-from crossent.stats.intervals import Interval
-from crossent.units import BITS, NATS, Percent, counted, number
+from crossent.scoring.summary import MAX_CLUSTERS
+from crossent.stats.intervals import Floats, Interval
+from crossent.units import BITS, NATS, Percent, Unit, counted, number
 
-_FEW_ROWS = 30
-_SHOWN = 4
+_MIN_ROWS_FOR_CALIBRATION = 30
+_TERMINAL_ROWS = 4
+_RELIABILITY_BINS = 10
+_HISTOGRAM_BINS = 30
 
-_FAULTS = {
+_DIAGNOSES = {
     "overconfident": "The model is overconfident",
     "underconfident": "The model is underconfident",
     "biased": "The model expects some classes too often",
@@ -20,19 +39,19 @@ _FAULTS = {
 }
 
 
-def verdict(score: Score, charts: Sequence[Block]) -> Iterator[Block]:
+def report(score: Score, charts: Sequence[Block]) -> Iterator[Block]:
     """The whole report. In a terminal, the tables are cut to keep it to one screen."""
     yield Lead(_lead(score))
     yield from (Note(text, warning=True) for text in score.warnings)
     yield Figures(_figures(score))
     yield from map(Note, _findings(score))
-    yield from _splits(score)
+    yield from _decompositions(score)
     yield from charts
-    yield _slices(score, "class", score.per_class)
+    yield _slice_table(score, "class", score.per_class)
     if score.groups:
-        yield _slices(score, score.columns.by or "", score.groups)
+        yield _slice_table(score, score.columns.by or "", score.groups)
     if score.worst_rows:
-        yield _worst(score)
+        yield _worst_rows_table(score)
     yield Note(" ".join(_method(score)))
 
 
@@ -45,7 +64,7 @@ def _in_other_unit(score: Score) -> str:
     return f"or {other.label(score.cross_entropy * log(own.base))}"
 
 
-def _span(interval: Interval) -> str:
+def _interval_text(interval: Interval) -> str:
     return f"95% interval {number(interval[0])} to {number(interval[1])}"
 
 
@@ -67,7 +86,7 @@ def _lead(score: Score) -> str:
 
 
 def _figures(score: Score) -> list[Figure]:
-    span = f"; {_span(score.interval)} {score.unit}" if score.interval else ""
+    span = f"; {_interval_text(score.interval)} {score.unit}" if score.interval else ""
     skill = "n/a" if score.skill is None else "-∞" if score.skill == -inf else Percent(score.skill)
     figures = [
         Figure(
@@ -82,8 +101,7 @@ def _figures(score: Score) -> list[Figure]:
         Figure(
             "Perplexity", number(score.perplexity), "as unsure as among this many equal choices"
         ),
-        Figure("Accuracy", str(Percent(score.accuracy)), "how often the likeliest class happened"),
-        Figure("Brier score", number(score.brier), "the mean squared error of the probabilities"),
+        *(_metric_figure(metric, getattr(score, metric.name)) for metric in METRICS),
     ]
     if score.entropy is not None and score.kl is not None:
         figures[1:1] = [
@@ -91,6 +109,11 @@ def _figures(score: Score) -> list[Figure]:
             Figure("KL divergence", _amount(score, score.kl), "what this model's errors add"),
         ]
     return figures
+
+
+def _metric_figure(metric: Metric, value: float) -> Figure:
+    text = str(Percent(value)) if metric.percent else number(value)
+    return Figure(metric.label, text, metric.description)
 
 
 def _findings(score: Score) -> Iterator[str]:
@@ -113,46 +136,47 @@ def _impossible(score: Score) -> str:
 def _calibration(score: Score) -> str:
     calibration = score.calibration
     saving, after = (_amount(score, x) for x in (calibration.miscalibration, calibration.after))
-    if score.rows < _FEW_ROWS:
+    if score.rows < _MIN_ROWS_FOR_CALIBRATION:
         return "There are too few rows to judge calibration."
     if calibration.verdict == "calibrated":
         return (
             f"The model looks well calibrated: recalibration would save {saving} and leave {after}."
         )
-    fault = _FAULTS[calibration.verdict]
+    diagnosis = _DIAGNOSES[calibration.verdict]
     temperature = calibration.recalibration.temperature
     # A probability of 0 is overconfident at any temperature.
     if calibration.verdict == "underconfident" or (
         calibration.verdict == "overconfident" and temperature > 1.07
     ):
-        fault += f" (temperature {temperature:.3g})"
+        diagnosis += f" (temperature {temperature:.3g})"
     if score.impossible_rows:
-        return f"{fault}: recalibration, which never gives 0, would leave {after}."
+        return f"{diagnosis}: recalibration, which never gives 0, would leave {after}."
     share = Percent(calibration.miscalibration / score.cross_entropy)
     return (
-        f"{fault}: miscalibration costs {saving}, {share} of the loss, "
+        f"{diagnosis}: miscalibration costs {saving}, {share} of the loss, "
         f"and recalibration would leave {after}."
     )
 
 
-def _comparison(score: Score, rival: Comparison) -> str:
-    name = f"{rival.name} ({_amount(score, rival.cross_entropy)})"
-    rows = f"It wins in {counted(rival.wins, 'row')} and loses in {number(rival.defeats)}."
-    if rival.difference is None:
+def _comparison(score: Score, against: Comparison) -> str:
+    name = f"{against.name} ({_amount(score, against.cross_entropy)})"
+    rows = f"It wins in {counted(against.wins, 'row')} and loses in {number(against.defeats)}."
+    if against.difference is None:
         return f"{name} also gave probability 0 to what happened; --clip lets you compare. {rows}"
-    if abs(rival.difference) == inf:
-        return (
-            f"It is infinitely {'better' if rival.difference < 0 else 'worse'} than {name}. {rows}"
-        )
-    if rival.interval is None or rival.interval[0] <= 0 <= rival.interval[1]:
-        judgement = "The rows cannot tell it apart from"
+    if abs(against.difference) == inf:
+        side = "better" if against.difference < 0 else "worse"
+        return f"It is infinitely {side} than {name}. {rows}"
+    if against.interval is None or against.interval[0] <= 0 <= against.interval[1]:
+        conclusion = "The rows cannot tell it apart from"
     else:
-        judgement = "It is better than" if rival.difference < 0 else "It is worse than"
-    span = f", {_span(rival.interval)}" if rival.interval else ""
-    return f"{judgement} {name}: the difference is {_amount(score, rival.difference)}{span}. {rows}"
+        conclusion = "It is better than" if against.difference < 0 else "It is worse than"
+    span = f", {_interval_text(against.interval)}" if against.interval else ""
+    return (
+        f"{conclusion} {name}: the difference is {_amount(score, against.difference)}{span}. {rows}"
+    )
 
 
-def _splits(score: Score) -> Iterator[Stack]:
+def _decompositions(score: Score) -> Iterator[Stack]:
     calibration = score.calibration
     yield Stack(
         "The split of the loss",
@@ -174,32 +198,36 @@ def _percent(share: float | None) -> Percent | None:
     return None if share is None else Percent(share)
 
 
-def _slices(score: Score, kind: str, slices: Sequence[Slice]) -> Table:
+def _metric_cell(metric: Metric, value: float | None) -> float | None:
+    return _percent(value) if metric.percent else value
+
+
+def _slice_table(score: Score, kind: str, slices: Sequence[Slice]) -> Table:
     """Classes or groups, the costliest per row first."""
     ranked = sorted(slices, key=lambda each: -(each.cross_entropy or 0))
-    columns = [kind, "rows", score.unit, "accuracy", "share of loss"]
+    columns = [kind, "rows", score.unit, *(m.name for m in GROUP_METRICS), "share of loss"]
     rows: list[list[object]] = [
         [
             each.name or "(empty)",
             round(each.rows),
             each.cross_entropy,
-            _percent(each.accuracy),
+            *(_metric_cell(m, getattr(each, m.name)) for m in GROUP_METRICS),
             _percent(each.share),
-            *(_contest(each.difference) if score.against else ()),
+            *(_difference_and_winner(each.difference) if score.against else ()),
         ]
         for each in ranked[:MOST_ROWS]
     ]
     columns += ["difference", "winner"] if score.against else []
-    shown = len(rows) if len(rows) <= _SHOWN + 1 else _SHOWN
+    shown = len(rows) if len(rows) <= _TERMINAL_ROWS + 1 else _TERMINAL_ROWS
     return Table(f"Loss by {kind}", columns, rows, shown, bars=score.unit, total=len(ranked))
 
 
-def _contest(difference: float | None) -> tuple[float | None, str]:
+def _difference_and_winner(difference: float | None) -> tuple[float | None, str]:
     winner = "" if not difference else "this model" if difference < 0 else "the rival"
     return difference, winner
 
 
-def _worst(score: Score) -> Table:
+def _worst_rows_table(score: Score) -> Table:
     worst = score.worst_rows[:10]
     ids = [score.columns.id] if score.columns.id else []
     columns = ["row", *ids, "happened", "probability", "model's pick", score.unit, "share of loss"]
@@ -241,7 +269,8 @@ def _method(score: Score) -> Iterator[str]:
     if score.clusters is None:
         yield "Intervals take rows as independent; --cluster groups those that are not."
     else:
-        count = "" if score.clusters > MOST_CLUSTERS * 0.6 else f"{score.clusters:,} "
+        # Near the limit, the count may be that of the pools into which clusters were hashed.
+        count = "" if score.clusters > MAX_CLUSTERS * 0.6 else f"{score.clusters:,} "
         yield f"Intervals take the {count}clusters in {used.cluster} as independent."
 
 
@@ -249,3 +278,57 @@ def _model(columns: Sequence[str], outcome: str | None, logits: bool) -> str:
     if outcome is not None:
         return f"{columns[0]}, read as the {'log-odds' if logits else 'probability'} of {outcome}"
     return listed(columns) + (", read as logits" if logits else "")
+
+
+def reliability_diagram(
+    sample: Sample, q: Floats, recalibrated: Floats, classes: tuple[str, ...]
+) -> Lines:
+    """Observed frequency by forecast: of the second of two classes, or else of the likeliest."""
+    binary = len(classes) == 2
+    lines = []
+    for label, probabilities in (("the model", q), ("recalibrated", recalibrated)):
+        chosen = np.ones(len(q), np.intp) if binary else probabilities.argmax(axis=1)
+        lines.append(
+            _reliability_curve(
+                label,
+                take_per_row(probabilities, chosen),
+                take_per_row(sample.truth, chosen),
+                sample,
+            )
+        )
+    return Lines(
+        "Reliability",
+        lines,
+        x_label=f"probability given to {classes[1] if binary else 'the pick'}",
+        y_label="how often it happened",
+        diagonal="calibrated",
+        caption="Below the diagonal, things happen less often than the model says. "
+        "Larger points stand for more rows.",
+    )
+
+
+def _reliability_curve(label: str, predicted: Floats, observed: Floats, sample: Sample) -> Line:
+    bins = np.minimum(predicted * _RELIABILITY_BINS + 1e-9, _RELIABILITY_BINS - 1).astype(np.intp)
+    weight, x, y = (np.bincount(bins, sample.weight * each) for each in (1, predicted, observed))
+    # A point that rests on a row or two says nothing, unless all the others do too.
+    used = np.bincount(bins) >= np.clip(len(bins) // 50, 1, 5)
+    weight, x, y = weight[used], x[used], y[used]
+    return Line(label, (x / weight).tolist(), (y / weight).tolist(), weight.tolist())
+
+
+def loss_histogram(sample: Sample, unit: Unit) -> Histogram:
+    """The distribution of the rows' losses. A few extreme ones share the last bar."""
+    finite = sample.loss < np.inf
+    losses, copies = sample.loss[finite] / np.log(unit.base), sample.copies[finite]
+    top = 1.0
+    if losses.any():
+        top = np.quantile(losses, 0.995, weights=copies, method="inverted_cdf") or losses.max()
+    edges = np.linspace(0, top, _HISTOGRAM_BINS + 1)
+    counts, _ = np.histogram(np.minimum(losses, top), edges, weights=copies)
+    return Histogram(
+        "The spread of surprise",
+        edges.tolist(),
+        counts.round().astype(int).tolist(),
+        x_label=f"surprise ({unit.name})",
+        caption="Cross-entropy is the mean of these. The last bar has all larger finite values.",
+    )

@@ -1,22 +1,27 @@
-"""What `score` returns. Amounts of surprise are in the score's `unit`."""
+"""What `score` returns. Losses are in the score's `unit`, and means are weighted."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from crossent.report import Block, Result
 from crossent.report.result import as_data
+from crossent.scoring.calibration.miscalibration import Calibration
 from crossent.scoring.calibration.recalibration import Recalibration
-from crossent.scoring.calibration.split import Calibration
 from crossent.stats.intervals import Interval
 
 
 @dataclass(frozen=True, slots=True)
 class Slice:
-    """The rows of one class or group. `share` is their part of the total loss.
+    """The figures of one class or one group. Those of a class that never happened are None.
 
-    `difference` is their cross-entropy minus the rival's. A class that never happened has no
-    figures.
+    Attributes:
+        name: The class or group. Its JSON key is `class` or `group`.
+        rows: How many rows it has. A row with a soft label is divided among its classes.
+        cross_entropy: Their mean loss.
+        accuracy: How often their likeliest class happened.
+        share: Their part of the total loss, from 0 to 1. None if the total is 0 or infinite.
+        difference: Their cross-entropy minus the other model's. None without a comparison.
     """
 
     name: str
@@ -29,7 +34,18 @@ class Slice:
 
 @dataclass(frozen=True)
 class WorstRow:
-    """A costly row: what happened, the `probability` it was given, and the model's `pick`."""
+    """One of the rows that add most to the loss, weight included.
+
+    Attributes:
+        row: Its number, counted from 1 through all the files.
+        id: Its value in the `id` column, or None without one.
+        label: What happened. A soft label shows as its likeliest class or, in a yes/no column, as
+            its probability of yes.
+        probability: What the model gave to that class.
+        pick: The model's likeliest class.
+        surprise: The row's loss, before weighting.
+        share: Its part of the total loss, from 0 to 1. None if the total is infinite.
+    """
 
     row: int
     id: str | None
@@ -42,9 +58,18 @@ class WorstRow:
 
 @dataclass(frozen=True)
 class Comparison:
-    """A rival on the same rows. A `difference` below 0 means that this model is the better one.
+    """A paired comparison with the model of `against` or `against_prob`, on the same rows.
 
-    `wins` and `defeats` count the rows in which this model is less, and more, surprised.
+    Attributes:
+        name: The other model's file or columns.
+        cross_entropy: The other model's mean loss.
+        difference: This model's cross-entropy minus the other's, so below 0 this model is the
+            better. None if both are infinite.
+        standard_error: That of the difference, paired row by row.
+        interval: The difference's 95% confidence interval.
+        wins: The rows in which this model has the lower loss.
+        defeats: The rows in which it has the higher.
+        impossible_rows: The rows in which the other model gave probability 0 to what happened.
     """
 
     name: str
@@ -59,7 +84,21 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Columns:
-    """The columns that were used. A single probability was read as that of `outcome`."""
+    """How the table was read, whether the columns were named or found. None means unused.
+
+    Attributes:
+        label: The columns of what happened.
+        prob: The model's columns.
+        outcome: The class whose probability the model gives, if it has a single column of numbers.
+        logits: Whether the model's values were read as logits.
+        id: The column of ids.
+        class_column: In the long form, the column of each row's class.
+        weight: The column of sample weights.
+        by: The column of groups.
+        cluster: The column of clusters.
+        against_prob: The other model's columns.
+        against_outcome: As `outcome`, for the other model.
+    """
 
     label: tuple[str, ...]
     prob: tuple[str, ...]
@@ -78,8 +117,46 @@ class Columns:
 class Score(Result):
     """How good a model's predictions are, and where and why they lose.
 
-    The attributes are the keys of the command's JSON, which docs/score.md explains. A figure that
-    the rows cannot give, such as the interval of one row, is None.
+    It prints as a report; `to_html` gives that as a page with charts, and `plot` gives the charts.
+    The attributes are the keys of the command's JSON. A figure that the rows cannot give, such as
+    the interval of one row, is None.
+
+    Attributes:
+        unit: `"nats"` or `"bits"`: the unit of every loss in the result.
+        rows: How many rows were scored.
+        unscored_rows: How many were left out, as they have no outcome.
+        rescaled_rows: How many had a sum that was off by rounding, and were divided by it.
+        classes: The names of the classes, in the model's order.
+        columns: How the table was read.
+        cross_entropy: The mean loss, −Σ p log q for a row with truth p and forecast q.
+        standard_error: That of the cross-entropy.
+        interval: The 95% confidence interval of the cross-entropy, by Student's t.
+        clusters: How many clusters the interval rests on, or None if it rests on rows.
+        perplexity: e to the power of the cross-entropy in nats.
+        baseline: The cross-entropy of always predicting the class frequencies.
+        skill: 1 − `cross_entropy` / `baseline`. None if only one class happened.
+        accuracy: How often the likeliest class happened. Classes that tie share the credit.
+        brier: The mean of Σ (q − p)² over the classes; halved for two, as in scikit-learn.
+        entropy: With `true_probabilities`, the mean entropy of the truth.
+        kl: With `true_probabilities`, the mean KL(p ‖ q), which is the rest of the loss.
+        clip: The bound at which probabilities were clipped, if any.
+        impossible_rows: How many rows gave probability 0 to what happened. Any makes the loss ∞.
+        first_impossible_rows: The numbers of the first 20 of them.
+        cross_entropy_of_possible_rows: The mean loss without them.
+        calibration: How much of the loss a recalibration would save.
+        per_class: The figures of each class, in the order of `classes`.
+        groups: The figures of each group of `by`, in the order of their names.
+        worst_rows: Up to 20 rows that add most to the loss, the costliest first.
+        against: The comparison with another model, if one was given.
+        warnings: Signs that the table was misread.
+
+    Examples:
+        >>> import crossent
+        >>> result = crossent.score({"rain": [1, 1, 0], "prob": [0.8, 0.9, 0.3]}, base=2)
+        >>> result.cross_entropy, result.unit, result.accuracy
+        (0.3295, 'bits', 1.0)
+        >>> result.to_dict()["per_class"][1]["rows"]
+        2
     """
 
     title = "Cross-entropy of a model's predictions"
@@ -111,7 +188,8 @@ class Score(Result):
     worst_rows: tuple[WorstRow, ...]
     against: Comparison | None
     warnings: tuple[str, ...]
-    _charts: tuple[Block, ...] = field(compare=False)
+    # `finalize` supplies the report, as its charts need sampled rows that the score does not keep.
+    _report: Callable[["Score"], Iterable[Block]] = field(compare=False)
 
     @property
     def recalibration(self) -> Recalibration:
@@ -119,12 +197,12 @@ class Score(Result):
         return self.calibration.recalibration
 
     def blocks(self) -> Iterable[Block]:
-        from crossent.scoring.report import verdict
-
-        return verdict(self, self._charts)
+        """The parts of the report, from its conclusion down."""
+        return self._report(self)
 
     def to_dict(self) -> dict[str, Any]:
-        data = {key: as_data(value) for key, value in vars(self).items() if key != "_charts"}
+        """The attributes as plain dicts, lists and numbers, with the keys of the command's JSON."""
+        data = {key: as_data(value) for key, value in vars(self).items() if key != "_report"}
         for key, name in (("per_class", "class"), ("groups", "group")):
             data[key] = [{name: each.pop("name")} | each for each in data[key]]
         return data

@@ -1,4 +1,4 @@
-"""Run a job: one thread reads batches while others reduce them, and the summaries add in order."""
+"""Run a job on this machine: one thread reads batches, and a pool reduces them to summaries."""
 
 import os
 from collections import deque
@@ -10,79 +10,23 @@ from math import inf
 
 import pyarrow as pa
 
-from crossent.errors import CrossentError, TableError
+from crossent.errors import CrossentError, TableError, parameter
 from crossent.kernels import compile_from
+from crossent.scoring.batch import ScoredBatch, row_records, score_batch
 from crossent.scoring.job import Job
-from crossent.scoring.reading import Outcomes
-from crossent.scoring.row_file import row_records
-from crossent.scoring.scored import Scored, score_batch
-from crossent.scoring.summary import Floors, Summary, summarise
+from crossent.scoring.reader import Outcomes
+from crossent.scoring.summary import Summary, Thresholds, summarise
 from crossent.tables import Batch
 from crossent.units import NATS, Unit
 
-MOST_GROUPS = 1_000_000
-# By this many values, NumPy has spent about as long as the compiler takes to load.
-_COMPILE_AFTER = 1 << 22
-# Files of this size have that many, so they take the compiled kernels from their first row.
-_LARGE_FILES = 1 << 25
-_MOST_WORKERS = 4
+MAX_GROUPS = 1_000_000
+# By this many values, NumPy has spent about as long as Numba takes to load.
+_COMPILE_AFTER_VALUES = 1 << 22
+# Files of this size have that many values, so they use the compiled kernels from their first row.
+_LARGE_FILE_BYTES = 1 << 25
+_MAX_THREADS = 4
 
 Reduced = tuple[Summary, pa.RecordBatch | None]
-
-
-def reduce_batch(
-    job: Job,
-    batch: Batch,
-    rival_batch: Batch,
-    floors: Floors,
-    rows_unit: Unit | None,
-    large: bool,
-) -> Reduced:
-    """A batch's summary and, given a unit, its lines for the file of rows."""
-    compiled = large or batch.rows[-1] * len(job.model.layout.classes) >= _COMPILE_AFTER
-    with nullcontext() if compiled else compile_from(inf):
-        try:
-            summary, scored, outcomes = _reduce(job, batch, rival_batch, floors)
-        except CrossentError as fault:
-            raise _first_fault(job, batch, rival_batch, fault) from None
-    records = None if rows_unit is None else row_records(job, batch, outcomes, scored, rows_unit)
-    return replace(summary, unscored=len(batch) - summary.rows), records
-
-
-def _reduce(
-    job: Job, batch: Batch, rival_batch: Batch, floors: Floors
-) -> tuple[Summary, Scored | None, Outcomes]:
-    scored, outcomes = score_batch(job, batch, rival_batch)
-    return Summary() if scored is None else summarise(scored, floors), scored, outcomes
-
-
-def _first_fault(job: Job, batch: Batch, rival_batch: Batch, fault: CrossentError) -> CrossentError:
-    """The fault of the earliest bad row, so that the error does not depend on where batches end.
-
-    Each check covers the whole batch before the next one starts, so this tries shorter batches.
-    """
-    sound, unsound = 0, len(batch)
-    while unsound - sound > 1:
-        rows = (sound + unsound) // 2
-        try:
-            _reduce(job, batch.slice(0, rows), rival_batch.slice(0, rows), Floors(inf, inf))
-            sound = rows
-        except CrossentError as earlier:
-            fault, unsound = earlier, rows
-    return fault
-
-
-def is_large(job: Job) -> bool:
-    """Whether the files are large enough to repay compiling from their first row."""
-    return sum(map(os.path.getsize, job.model.table.files)) >= _LARGE_FILES
-
-
-def added(total: Summary, summary: Summary) -> Summary:
-    """The sum, unless it has too many groups to keep."""
-    total += summary
-    if len(total.groups) > MOST_GROUPS:
-        raise TableError(f"--by gives more than {MOST_GROUPS:,} groups. Use --rows instead")
-    return total
 
 
 def run(
@@ -91,26 +35,85 @@ def run(
     unit: Unit = NATS,
     progress: Callable[[int], None] | None = None,
 ) -> Summary:
-    """The summary of all the rows. `write` is given their lines, and `progress` their count."""
+    """The summary of all the rows. `write` is given their records, and `progress` their count."""
     total, large = Summary(), is_large(job)
 
     def submit(pool: ThreadPoolExecutor, batches: tuple[Batch, Batch]) -> Future[Reduced]:
-        return pool.submit(reduce_batch, job, *batches, total.floors, write and unit, large)
+        return pool.submit(reduce_batch, job, *batches, total.thresholds, write and unit, large)
 
-    workers = min(os.cpu_count() or 1, _MOST_WORKERS)
-    with ThreadPoolExecutor(workers) as pool:
+    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
         futures = (submit(pool, batches) for batches in job.batches())
-        for summary, records in _in_order(futures, ahead=workers):
-            total = added(total, summary)
+        for summary, records in _in_order(futures, ahead=threads):
+            total = merge(total, summary)
             if write:
                 write(records)
             if progress:
-                progress(total.rows + total.unscored)
+                progress(total.rows + total.unscored_rows)
     return total
 
 
+def is_large(job: Job) -> bool:
+    """Whether the files are large enough to repay loading Numba before their first row."""
+    return sum(map(os.path.getsize, job.model.table.files)) >= _LARGE_FILE_BYTES
+
+
+def merge(total: Summary, summary: Summary) -> Summary:
+    """The sum of two summaries, unless it has too many groups to keep."""
+    total += summary
+    if len(total.by_group) > MAX_GROUPS:
+        problem = parameter("by") + f" gives more than {MAX_GROUPS:,} groups. "
+        raise TableError(problem + "Use " + parameter("rows") + " instead")
+    return total
+
+
+def reduce_batch(
+    job: Job,
+    batch: Batch,
+    against_batch: Batch,
+    thresholds: Thresholds,
+    rows_unit: Unit | None,
+    large: bool,
+) -> Reduced:
+    """A batch's summary and, given a unit for them, its records for the file of rows."""
+    compiled = large or batch.rows[-1] * len(job.model.layout.classes) >= _COMPILE_AFTER_VALUES
+    with nullcontext() if compiled else compile_from(inf):
+        try:
+            summary, scored, outcomes = _reduce(job, batch, against_batch, thresholds)
+        except CrossentError as error:
+            raise _first_error(job, batch, against_batch, error) from None
+    records = None if rows_unit is None else row_records(job, batch, outcomes, scored, rows_unit)
+    return replace(summary, unscored_rows=len(batch) - summary.rows), records
+
+
+def _reduce(
+    job: Job, batch: Batch, against_batch: Batch, thresholds: Thresholds
+) -> tuple[Summary, ScoredBatch | None, Outcomes]:
+    scored, outcomes = score_batch(job, batch, against_batch)
+    return Summary() if scored is None else summarise(scored, thresholds), scored, outcomes
+
+
+def _first_error(
+    job: Job, batch: Batch, against_batch: Batch, error: CrossentError
+) -> CrossentError:
+    """The error of the earliest bad row, so that it does not depend on where batches end.
+
+    Each check covers the whole batch before the next check starts, so the error that was raised may
+    be that of a later row. A binary search finds the shortest prefix that fails.
+    """
+    passes, fails = 0, len(batch)
+    while fails - passes > 1:
+        rows = (passes + fails) // 2
+        try:
+            _reduce(job, batch.slice(0, rows), against_batch.slice(0, rows), Thresholds(inf, inf))
+            passes = rows
+        except CrossentError as earlier:
+            error, fails = earlier, rows
+    return error
+
+
 def _in_order(futures: Iterator[Future[Reduced]], ahead: int) -> Iterator[Reduced]:
-    """The results, with a few batches started early. Faults surface in the order of their rows."""
+    """The results, with a few batches started early. Errors surface in the order of their rows."""
     pending: deque[Future[Reduced]] = deque()
     while True:
         try:

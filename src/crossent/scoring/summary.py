@@ -1,27 +1,31 @@
-"""A batch of rows, reduced to a summary of bounded size. Summaries add."""
+"""Reduce a scored batch to a summary of bounded size. Summaries merge with `+`."""
 
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from crossent.errors import TableError
-from crossent.kernels import is_compiled
-from crossent.scoring.calibration.sampling import draw
-from crossent.scoring.metrics import entropy_and_kl
-from crossent.scoring.scored import Scored
+from crossent.scoring.batch import ScoredBatch
+from crossent.scoring.metrics import GROUP_METRICS, as_distributions
 from crossent.stats.intervals import Floats, Moments
-from crossent.stats.mergeable import Tally, Top, highest
+from crossent.stats.mergeable import NamedSums, Tally, sum_by_code
+from crossent.stats.rankings import Records, TopK, highest
+from crossent.stats.sampling import draw_candidates
 from crossent.tables import Column
 from crossent.tables.buffers import from_numpy
 
 WORST_ROWS = 20
-MOST_CLUSTERS = 1 << 16
+MAX_CLUSTERS = 1 << 16
+# The sample for the calibration and the charts is bounded in rows, and in rows × classes.
+MAX_SAMPLED_ROWS, MAX_SAMPLED_VALUES = 50_000, 2_000_000
+
+_SUMMED_BY_GROUP = {"loss", "against_loss", *(metric.name for metric in GROUP_METRICS)}
 
 
-class Floors(NamedTuple):
-    """The ranks to pass, given the earlier rows, to be in the sample or among the worst."""
+class Thresholds(NamedTuple):
+    """What a row must reach, given the earlier rows, to enter the sample or the worst rows."""
 
     sample: float = 0.0
     worst: float = 0.0
@@ -29,120 +33,108 @@ class Floors(NamedTuple):
 
 @dataclass(frozen=True)
 class Summary:
-    """Counts of rows, then sums in which each row counts as much as its weight.
+    """All that is kept of some rows. Sums are weighted, and losses are in nats.
 
-    `classes` and `groups` have the sums of rows, weight, loss, hits and the rival's loss, and
-    `clusters` those of weight, loss and the difference from the rival.
+    Attributes:
+        totals: The `weight`, and the sum of each of `ScoredBatch.metrics`.
+        possible: The `weight` and `loss` of the rows whose loss is finite.
+        by_class: For each class: `rows`, `weight`, `loss`, any `against_loss`, and `GROUP_METRICS`.
+        by_group: The same for each group.
+        by_cluster: For each cluster: `weight`, `loss`, and any `difference` from the other model.
+        moments: For the variance of the mean loss, as `difference_moments` for the difference.
+        worst: The rows with the highest weighted loss.
+        sample: The candidates for a priority sample, as `Sample.of` takes them.
     """
 
     rows: int = 0
-    unscored: int = 0
-    rescaled: int = 0
-    impossible: int = 0
-    weightless: int = 0
-    rival_impossible: int = 0
+    unscored_rows: int = 0
+    rescaled_rows: int = 0
+    impossible_rows: int = 0
+    zero_weight_rows: int = 0
+    against_impossible_rows: int = 0
     wins: int = 0
     defeats: int = 0
 
-    weight: float = 0.0
-    loss: float = 0.0
-    possible_weight: float = 0.0
-    possible_loss: float = 0.0
-    hits: float = 0.0
-    brier: float = 0.0
-    entropy: float = 0.0
-    kl: float = 0.0
-    rival_loss: float = 0.0
-
+    totals: NamedSums = field(default_factory=NamedSums)
+    possible: NamedSums = field(default_factory=NamedSums)
+    by_class: NamedSums = field(default_factory=NamedSums)
+    by_group: Tally = field(default_factory=Tally)
+    by_cluster: Tally = field(default_factory=Tally)
     moments: Moments = field(default_factory=Moments)
     difference_moments: Moments = field(default_factory=Moments)
-    classes: Any = 0.0
-    groups: Tally = field(default_factory=Tally)
-    clusters: Tally = field(default_factory=Tally)
-    worst: Top = field(default_factory=Top)
-    sample: Top = field(default_factory=Top)
+    worst: TopK = field(default_factory=TopK)
+    sample: TopK = field(default_factory=TopK)
 
     def __add__(self, other: "Summary") -> "Summary":
         return Summary(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
 
     @property
-    def floors(self) -> Floors:
-        return Floors(self.sample.floor, self.worst.floor)
+    def thresholds(self) -> Thresholds:
+        return Thresholds(self.sample.threshold, self.worst.threshold)
+
+    def mean(self, metric: str) -> float:
+        """The weighted mean of a metric over all the rows."""
+        return float(self.totals[metric] / self.totals["weight"])
 
     def compacted(self) -> "Summary":
-        """The same summary in the least room, for sending."""
-        names = "groups", "clusters", "worst", "sample"
+        """The same summary at its smallest, to send between processes."""
+        names = "by_group", "by_cluster", "worst", "sample"
         return replace(self, **{name: getattr(self, name).compacted() for name in names})
 
 
-def summarise(scored: Scored, floors: Floors) -> Summary:
-    """Reduce a batch. The `floors` only save work."""
-    batch, judgement, extras = scored.batch, scored.judgement, scored.job.extras
+def summarise(scored: ScoredBatch, thresholds: Thresholds) -> Summary:
+    """Reduce a batch. The `thresholds` only save work."""
+    batch, extras, losses = scored.batch, scored.job.extras, scored.weighted["loss"]
     weights = np.broadcast_to(1.0, len(batch)) if scored.weights is None else scored.weights
-    summary = _totals(scored, weights)
-    sums = [scored.cost, scored.weighted(judgement.hit)]
-    by_cluster = [weights, scored.cost]
-    if scored.rival is not None:
-        sums.append(scored.weighted(scored.rival))
+    summary = _overall(scored, weights)
+    cluster_terms = {"weight": weights, "loss": losses}
+    if scored.job.against:
         with np.errstate(invalid="ignore"):  # Where both losses are infinite, neither wins.
-            by_cluster.append(scored.cost - sums[-1])
-            summary = _with_rival(summary, scored, sums[-1], by_cluster[-1])
+            cluster_terms["difference"] = losses - scored.weighted["against_loss"]
+            summary = _with_comparison(summary, scored, cluster_terms["difference"])
     if "by" in extras:
         groups = batch[extras["by"]].labels()
-        by_group = _sums_by(groups.codes, len(groups.texts), scored.weights, sums)
-        summary = replace(summary, groups=Tally(((groups.texts, by_group),)))
+        sums = _group_sums(scored, groups.codes, len(groups.texts))
+        summary = replace(summary, by_group=Tally.of(groups.texts, sums))
     clusters = None
     if "cluster" in extras:
-        clusters, tally = _clusters(batch[extras["cluster"]], by_cluster)
-        summary = replace(summary, clusters=tally)
-    values, surprise = scored.forecast.values, judgement.surprise
+        clusters, tally = _cluster_sums(batch[extras["cluster"]], cluster_terms)
+        summary = replace(summary, by_cluster=tally)
     return replace(
         summary,
-        classes=_by_class(scored, weights, sums),
-        worst=_worst(scored, floors.worst),
-        sample=draw(
-            batch.rows, scored.truth, values, surprise, scored.weights, clusters, floors.sample
-        ),
+        by_class=_class_sums(scored, weights),
+        worst=_worst_rows(scored, thresholds.worst),
+        sample=_sample(scored, clusters, thresholds.sample),
     )
 
 
-def _totals(scored: Scored, weights: Floats) -> Summary:
-    judgement, cost = scored.judgement, scored.cost
-    weight, loss = float(len(cost) if scored.weights is None else weights.sum()), float(cost.sum())
-    summary = Summary(
-        rows=len(cost),
-        rescaled=scored.rescaled,
-        weightless=0 if scored.weights is None else _count(weights == 0),
-        weight=weight,
-        loss=loss,
-        possible_weight=weight,
-        possible_loss=loss,
-        hits=float(scored.weighted(judgement.hit).sum()),
-        brier=float(scored.weighted(judgement.brier).sum()),
-        moments=Moments.of(scored.weights, cost),
+def _overall(scored: ScoredBatch, weights: Floats) -> Summary:
+    losses = scored.weighted["loss"]
+    totals = NamedSums({name: float(values.sum()) for name, values in scored.weighted.items()})
+    totals["weight"] = float(len(losses) if scored.weights is None else weights.sum())
+    possible, impossible_rows = NamedSums(weight=totals["weight"], loss=totals["loss"]), 0
+    if totals["loss"] == np.inf:
+        finite = losses < np.inf
+        possible = NamedSums(weight=float(weights[finite].sum()), loss=float(losses[finite].sum()))
+        impossible_rows = _count(~finite)
+    return Summary(
+        rows=len(losses),
+        rescaled_rows=scored.rescaled_rows,
+        impossible_rows=impossible_rows,
+        zero_weight_rows=0 if scored.weights is None else _count(weights == 0),
+        totals=totals,
+        possible=possible,
+        moments=Moments.of(scored.weights, losses),
     )
-    if loss == np.inf:
-        possible = cost < np.inf
-        summary = replace(
-            summary,
-            impossible=_count(~possible),
-            possible_weight=float(weights[possible].sum()),
-            possible_loss=float(cost[possible].sum()),
-        )
-    if scored.job.true_probabilities:
-        entropy, kl = map(scored.weighted, entropy_and_kl(scored.truth, scored.forecast))
-        summary = replace(summary, entropy=float(entropy.sum()), kl=float(kl.sum()))
-    return summary
 
 
-def _with_rival(summary: Summary, scored: Scored, cost: Floats, difference: Floats) -> Summary:
+def _with_comparison(summary: Summary, scored: ScoredBatch, differences: Floats) -> Summary:
     return replace(
         summary,
-        rival_loss=float(cost.sum()),
-        rival_impossible=_count(cost == np.inf),
-        wins=_count(difference < 0),
-        defeats=_count(difference > 0),
-        difference_moments=Moments.of(scored.weights, difference),
+        against_impossible_rows=_count(scored.weighted["against_loss"] == np.inf),
+        wins=_count(differences < 0),
+        defeats=_count(differences > 0),
+        difference_moments=Moments.of(scored.weights, differences),
     )
 
 
@@ -150,60 +142,79 @@ def _count(mask: NDArray[np.bool_]) -> int:
     return int(np.count_nonzero(mask))
 
 
-def _sums_by(codes: NDArray[Any], size: int, weights: Floats | None, sums: list[Floats]) -> Floats:
-    """For each code: its rows, its weight, and each of the sums."""
-    columns = sums if weights is None else [weights, *sums]
-    if is_compiled(len(codes)):
-        from crossent.scoring.loops import add_by_code
-
-        # A tuple that Numba can index holds arrays of one kind.
-        alike = tuple(np.require(each, float, ["C", "W"]) for each in columns)
-        add_by_code(totals := np.zeros((size, 1 + len(columns))), codes, alike)
-        found: list[NDArray[Any]] = list(totals.T)
-    else:
-        found = [np.bincount(codes, each, size) for each in (None, *columns)]
-    return np.array([found[0], *found] if weights is None else found, float)
+def _group_terms(scored: ScoredBatch) -> dict[str, Floats]:
+    return {name: values for name, values in scored.weighted.items() if name in _SUMMED_BY_GROUP}
 
 
-def _by_class(scored: Scored, weights: Floats, sums: list[Floats]) -> Floats:
-    """A row with a soft label is shared out among the classes."""
+def _group_sums(scored: ScoredBatch, codes: NDArray[np.intp], size: int) -> NamedSums:
+    weights = {} if scored.weights is None else {"weight": scored.weights}
+    sums = sum_by_code(codes, size, weights | _group_terms(scored))
+    sums.setdefault("weight", sums["rows"])
+    return sums
+
+
+def _class_sums(scored: ScoredBatch, weights: Floats) -> NamedSums:
+    """A row with a soft label is divided among the classes."""
     truth = scored.truth
     if truth.ndim == 1:
-        return _sums_by(truth, scored.forecast.values.shape[1], scored.weights, sums)
-    shared = [truth.sum(axis=0)]
-    for each in (weights, *sums):
-        infinite = each == np.inf
-        finite = np.einsum("nk,n->k", truth, np.where(infinite, 0, each))
-        shared.append(np.where(truth[infinite].any(axis=0), np.inf, finite))
-    return np.array(shared)
+        return _group_sums(scored, truth, scored.forecast.values.shape[1])
+    sums = NamedSums(rows=truth.sum(axis=0))
+    for name, values in ({"weight": weights} | _group_terms(scored)).items():
+        # Infinity is kept out of the product, where 0 × ∞ would be NaN.
+        infinite = values == np.inf
+        finite = np.einsum("nk,n->k", truth, np.where(infinite, 0, values))
+        sums[name] = np.where(truth[infinite].any(axis=0), np.inf, finite)
+    return sums
 
 
-def _clusters(column: Column, sums: list[Floats]) -> tuple[NDArray[np.uint64], Tally]:
-    """The hash of each row's cluster, and the sums by that."""
+def _cluster_sums(column: Column, terms: dict[str, Floats]) -> tuple[NDArray[np.uint64], Tally]:
+    """The hash of each row's cluster, and the sums by hash."""
     labels = column.labels()
     hashes, codes = labels.hashes(), labels.codes
-    of_rows = hashes[codes]
-    if not of_rows.all():  # Only the empty text has the hash 0.
-        raise TableError(f"{column.where(of_rows.argmin())} has no cluster in {column.name!r}")
-    totals = np.array([np.bincount(codes, each, len(hashes)) for each in sums], float)
+    row_hashes = hashes[codes]
+    if not row_hashes.all():  # Only the empty text has the hash 0.
+        raise TableError(f"{column.where(row_hashes.argmin())} has no cluster in {column.name!r}")
     used = np.bincount(codes, minlength=len(hashes)) > 0
-    return of_rows, Tally(((from_numpy(hashes[used]), totals[:, used]),), most=MOST_CLUSTERS)
+    sums = NamedSums({name: np.bincount(codes, terms[name], len(hashes))[used] for name in terms})
+    return row_hashes, Tally.of(from_numpy(hashes[used]), sums, MAX_CLUSTERS)
 
 
-def _worst(scored: Scored, floor: float) -> Top:
-    if floor and scored.cost.max() <= floor:
-        return Top()
-    rows = highest(scored.cost, WORST_ROWS)
-    labels, probability = scored.happened(rows)
-    key = scored.job.extras.get("id")
-    ids = scored.batch[key].take(rows).texts() if key else [None] * len(rows)
+def _worst_rows(scored: ScoredBatch, threshold: float) -> TopK:
+    weighted_losses = scored.weighted["loss"]
+    if threshold and weighted_losses.max() <= threshold:
+        return TopK()
+    worst = highest(weighted_losses, WORST_ROWS)
+    labels, probability = scored.labels_and_probabilities(worst)
+    id_column = scored.job.extras.get("id")
+    ids = scored.batch[id_column].take(worst).texts() if id_column else [None] * len(worst)
     records = {
-        "rank": scored.cost[rows],
-        "row": scored.batch.rows[rows],
+        "key": weighted_losses[worst],
+        "row": scored.batch.rows[worst],
         "id": np.array(ids, object),
         "label": np.array(labels.to_pylist(), object),
         "probability": probability,
-        "pick": scored.forecast.values[rows].argmax(axis=1),
-        "surprise": scored.judgement.surprise[rows],
+        "pick": scored.forecast.values[worst].argmax(axis=1),
+        "loss": scored.metrics["loss"][worst],
     }
-    return Top(WORST_ROWS, (records,))
+    return TopK(WORST_ROWS, (records,))
+
+
+def _sample(scored: ScoredBatch, clusters: NDArray[np.uint64] | None, threshold: float) -> TopK:
+    rows, forecast = scored.batch.rows, scored.forecast.values
+    classes = forecast.shape[1]
+
+    def payload(kept: NDArray[np.intp]) -> Records:
+        return {
+            "truth": as_distributions(scored.truth[kept], classes),
+            "forecast": forecast[kept],
+            "cluster": rows[kept].astype(np.uint64) if clusters is None else clusters[kept],
+        }
+
+    return draw_candidates(
+        rows,
+        scored.metrics["loss"],
+        scored.weights,
+        capacity=max(min(MAX_SAMPLED_ROWS, MAX_SAMPLED_VALUES // classes), 20),
+        threshold=threshold,
+        payload=payload,
+    )

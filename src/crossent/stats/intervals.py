@@ -1,4 +1,4 @@
-"""95% intervals for a weighted mean, from sums over independent rows or clusters."""
+"""95% confidence intervals for a weighted mean, from sums over independent rows or clusters."""
 
 from dataclasses import dataclass
 from math import isfinite, nan, sqrt
@@ -9,38 +9,39 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Interval = tuple[float, float]
 
-_NORMAL = 1.959963984540054
-_FEW_DEGREES = (12.7062, 4.3027, 3.1824, 2.7764)
+# The 97.5% points of the normal distribution, and of Student's t with 1 to 4 degrees of freedom.
+_NORMAL_QUANTILE = 1.959963984540054
+_STUDENT_QUANTILES = (12.7062, 4.3027, 3.1824, 2.7764)
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean, its standard error, and the number of independent units behind it."""
+    """A mean, its standard error, and the effective number of independent rows or clusters."""
 
     mean: float
-    error: float
-    units: float
+    standard_error: float
+    sample_size: float
 
     @property
-    def interval(self) -> tuple[float, float] | None:
-        """Student's 95% interval. An infinite mean is certain; one unit gives no interval."""
+    def interval(self) -> Interval | None:
+        """Student's 95% interval. An infinite mean is certain; a sample of one gives None."""
         if not isfinite(self.mean):
             return None if np.isnan(self.mean) else (self.mean, self.mean)
-        if self.units < 2:
+        if self.sample_size < 2:
             return None
-        margin = student_quantile(self.units - 1) * self.error
+        margin = student_quantile(self.sample_size - 1) * self.standard_error
         return self.mean - margin, self.mean + margin
 
 
 def student_quantile(degrees: float) -> float:
-    """The 97.5% point of Student's t, from a table and then from Fisher's expansion.
+    """The 97.5% point of Student's t, from a table and then the Cornish–Fisher expansion.
 
     >>> student_quantile(1), student_quantile(10)
     (12.706, 2.228)
     """
-    if degrees < len(_FEW_DEGREES) + 1:
-        return _FEW_DEGREES[int(degrees) - 1]
-    z = _NORMAL
+    if degrees < len(_STUDENT_QUANTILES) + 1:
+        return _STUDENT_QUANTILES[int(degrees) - 1]
+    z = _NORMAL_QUANTILE
     terms = (
         (z**3 + z) / 4,
         (5 * z**5 + 16 * z**3 + 3 * z) / 96,
@@ -60,7 +61,7 @@ class Moments:
 
     @classmethod
     def of(cls, weights: Floats | None, weighted: Floats) -> "Moments":
-        """The moments of some rows, from their weights and their values times those."""
+        """The moments of some rows, from their weights w (None for 1) and the products wx."""
         squares = float(np.einsum("i,i", weighted, weighted))
         if weights is None:
             return cls(len(weighted), float(weighted.sum()), squares)
@@ -79,15 +80,17 @@ def from_rows(mean: float, weight: float, moments: Moments, rows: int) -> Estima
     """The estimate when rows are independent. `weight` is the sum of their weights."""
     if rows < 2 or not isfinite(mean):
         return Estimate(mean, nan, rows)
-    spread = moments.squares - 2 * mean * moments.products + mean * mean * moments.weights
-    return Estimate(mean, sqrt(max(spread, 0.0) * rows / (rows - 1)) / weight, rows)
+    squared_residuals = (
+        moments.squares - 2 * mean * moments.products + mean * mean * moments.weights
+    )
+    return Estimate(mean, sqrt(max(squared_residuals, 0.0) * rows / (rows - 1)) / weight, rows)
 
 
 def from_clusters(mean: float, weights: Floats, totals: Floats) -> Estimate:
     """The estimate when clusters are independent, from each one's weight and weighted sum.
 
-    A large cluster pulls the mean towards itself, so its residual is scaled up by its share (the
-    CR2 estimator), and uneven clusters count as fewer.
+    The standard error is cluster-robust (CR2): a large cluster pulls the mean towards itself, so
+    its residual is scaled up by its leverage. Uneven clusters count as fewer, by Kish's formula.
     """
     shares = weights[weights > 0] / weights.sum()
     if len(shares) < 2 or not isfinite(mean):

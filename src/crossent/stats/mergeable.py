@@ -1,82 +1,73 @@
-"""Bounded collections that add: the rows that rank highest, and sums by key.
+"""Sums that merge across batches: by name, by a small integer code, and by any key."""
 
-Adding only gathers pieces, until there are enough to be worth compacting. The result does not
-depend on how the rows were cut into batches, nor on the order in which those were added.
-"""
-
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from crossent.kernels import is_compiled
+from crossent.stats.intervals import Floats
+from crossent.stats.rankings import highest
 from crossent.tables.buffers import from_numpy, to_numpy
 
-Records = dict[str, NDArray[Any]]
-"""Arrays of one length. Among them are each record's `rank` and `row`."""
+__all__ = ["NamedSums", "Tally", "highest", "sum_by_code"]
 
 
-def highest(rank: NDArray[np.float64], size: int) -> NDArray[np.intp]:
-    """The positions of the `size` highest ranks, in order of position. The first wins a tie."""
-    if len(rank) <= size:
-        return np.arange(len(rank))
-    least = np.partition(rank, -size)[-size]
-    chosen = rank > least
-    chosen[np.flatnonzero(rank == least)[: size - np.count_nonzero(chosen)]] = True
-    return np.flatnonzero(chosen)
+class NamedSums(dict[str, Any]):
+    """Numbers or arrays that add name by name. An absent name counts as 0.
 
+    >>> NamedSums() + NamedSums(rows=2, loss=0.5) + NamedSums(loss=1.0, rows=1)
+    {'rows': 3, 'loss': 1.5}
+    """
 
-@dataclass(frozen=True)
-class Top:
-    """The `size` records that rank highest. No record below `floor` can be among them."""
-
-    size: int = 0
-    pieces: tuple[Records, ...] = ()
-    floor: float = 0.0
-
-    def __add__(self, other: Self) -> Self:
-        size, floor = max(self.size, other.size), max(self.floor, other.floor)
-        both = replace(self, size=size, pieces=self.pieces + other.pieces, floor=floor)
-        count = sum(len(piece["rank"]) for piece in both.pieces)
-        return both if count <= 2 * size else both.compacted()
-
-    def compacted(self) -> Self:
-        """The same records as one piece, without those that have no chance."""
-        if not self.pieces:
-            return self
-        records = self.records()
-        floor = float(records["rank"].min()) if len(records["rank"]) == self.size else self.floor
-        return replace(self, pieces=(records,), floor=floor)
-
-    def records(self) -> Records:
-        """The records, in the order of their rows."""
-        joined = {key: np.concatenate([p[key] for p in self.pieces]) for key in self.pieces[0]}
-        by_row = joined["row"].argsort(kind="stable")
-        chosen = by_row[highest(joined["rank"][by_row], self.size)]
-        return {key: values.take(chosen, axis=0) for key, values in joined.items()}
+    def __add__(self, other: "NamedSums") -> "NamedSums":
+        return NamedSums({name: self.get(name, 0) + other.get(name, 0) for name in self | other})
 
 
 @dataclass(frozen=True)
 class Tally:
-    """Sums by key: each piece has its keys, and a matrix with a column for each.
+    """Sums by key, as in SQL's GROUP BY. Adding collects pieces until they are worth compacting.
 
-    Hashes, as keys, may be given a limit of `most`, a power of two. Past it they are `pooled` at
-    random into that many.
+    Attributes:
+        pieces: Pairs of keys, of shape (keys,), and their sums, of shape (sums, keys).
+        max_keys: A limit for keys that are hashes, and a power of two.
+        pooled: Whether the limit was passed, so that the hashes are taken modulo `max_keys`.
+        names: The name of each sum, for `totals`.
+
+    Examples:
+        >>> first = Tally.of(pa.array(["a", "b"]), {"loss": np.array([1.0, 2.0])})
+        >>> keys, sums = (first + Tally.of(pa.array(["b"]), {"loss": np.array([5.0])})).totals()
+        >>> keys.to_pylist(), sums
+        (['a', 'b'], {'loss': array([1., 7.])})
     """
 
-    pieces: tuple[tuple[pa.Array, NDArray[np.float64]], ...] = ()
-    most: int | None = None
+    pieces: tuple[tuple[pa.Array, Floats], ...] = ()
+    max_keys: int | None = None
     pooled: bool = False
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, keys: pa.Array, sums: Mapping[str, Floats], max_keys: int | None = None) -> Self:
+        """The tally of one batch. Each of the `sums` has a value for each key."""
+        return cls(((keys, np.array([*sums.values()], float)),), max_keys, names=tuple(sums))
 
     def __add__(self, other: Self) -> Self:
-        most, pooled = self.most or other.most, self.pooled or other.pooled
-        both = replace(self, pieces=self.pieces + other.pieces, most=most, pooled=pooled)
+        both = replace(
+            self,
+            pieces=self.pieces + other.pieces,
+            max_keys=self.max_keys or other.max_keys,
+            pooled=self.pooled or other.pooled,
+            names=self.names or other.names,
+        )
         sizes = [len(keys) for keys, _ in both.pieces]
         return both.compacted() if sizes and sum(sizes) > 3 * sizes[0] else both
 
     def __len__(self) -> int:
-        """At least how many keys there are."""
+        """A lower bound on the number of keys, which is exact after compacting."""
         return max((len(keys) for keys, _ in self.pieces), default=0)
 
     def compacted(self) -> Self:
@@ -85,11 +76,50 @@ class Tally:
             return self
         keys = pa.concat_arrays([keys for keys, _ in self.pieces])
         sums = np.concatenate([sums for _, sums in self.pieces], axis=1)
-        if self.pooled and self.most:
-            keys = from_numpy(to_numpy(keys, np.uint64) % np.uint64(self.most))
+        if self.pooled and self.max_keys:
+            keys = from_numpy(to_numpy(keys, np.uint64) % np.uint64(self.max_keys))
         encoded = keys.dictionary_encode()
         codes = to_numpy(encoded.indices, np.int32).astype(np.intp)
         piece = encoded.dictionary, np.array([np.bincount(codes, each) for each in sums], float)
-        if self.most and len(encoded.dictionary) > self.most:
+        if self.max_keys and len(encoded.dictionary) > self.max_keys:
             return replace(self, pieces=(piece,), pooled=True).compacted()
         return replace(self, pieces=(piece,))
+
+    def totals(self) -> tuple[pa.Array, NamedSums]:
+        """The distinct keys, and each named sum with a value for each of them."""
+        ((keys, sums),) = self.compacted().pieces
+        return keys, NamedSums(zip(self.names, sums, strict=True))
+
+
+def sum_by_code(codes: NDArray[np.intp], size: int, columns: Mapping[str, Floats]) -> NamedSums:
+    """For each code below `size`, the number of `rows` that have it and each column's sum.
+
+    >>> sum_by_code(np.array([1, 0, 1]), 2, {"loss": np.array([1.0, 2.0, 4.0])})
+    {'rows': array([1., 2.]), 'loss': array([2., 5.])}
+    """
+    if is_compiled(len(codes)):
+        # Numba can index a tuple only if its arrays have one type, flags included.
+        uniform = tuple(np.require(each, float, ["C", "W"]) for each in columns.values())
+        _compiled_sums()(totals := np.zeros((size, 1 + len(columns))), codes, uniform)
+        sums = np.ascontiguousarray(totals.T)
+    else:
+        sums = np.array([np.bincount(codes, c, size) for c in (None, *columns.values())], float)
+    return NamedSums(zip(("rows", *columns), sums, strict=True))
+
+
+@cache
+def _compiled_sums() -> Callable[..., None]:
+    """One pass over the batch, where `bincount` takes one for each column. Numba loads late."""
+    from crossent.internals.numba import jit
+
+    def add_rows(totals: Floats, codes: NDArray[np.intp], columns: tuple[Floats, ...]) -> None:
+        for row in range(len(codes)):
+            code = np.uintp(codes[row])
+            if code >= len(totals):
+                raise IndexError("a code is out of range")
+            totals[code, 0] += 1
+            for column in range(len(columns)):
+                totals[code, column + 1] += columns[column][row]
+
+    compiled: Callable[..., None] = jit(add_rows)
+    return compiled

@@ -1,1 +1,5 @@
-"""Calibration: a bounded sample of the rows, a recalibration fitted to it, and what that saves."""
+"""How much of a loss is miscalibration, measured on a sample of the rows.
+
+`recalibration` is the map (temperature scaling with a bias for each class), `regression` fits it,
+and `miscalibration` cross-validates the fit to find what it saves.
+"""

@@ -8,7 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 
+import numpy as np
+from numpy.typing import NDArray
+
 from crossent.literals import NO_AND_YES, is_missing, parse_number
+from crossent.tables import Column
 
 MISSING, UNKNOWN = -1, -2
 
@@ -45,6 +49,23 @@ def chance(label: str) -> float | None:
     said = answer(label)
     value = parse_number(label) if said is None else float(said)
     return value if value is not None and 0 <= value <= 1 else None
+
+
+def chances(column: Column) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """The chance of yes in each cell, NaN where there is none, and the cells that make no sense."""
+    if is_continuous(column):
+        values, unreadable = column.try_numbers()
+        if unreadable is None or not unreadable.any():
+            return values, (values < 0) | (values > 1)
+    labels = column.labels()
+    values = np.array([chance(name) for name in labels.names], float)
+    unknown = np.isnan(values) & ~np.array([is_missing(name) for name in labels.names])
+    return values[labels.codes], unknown[labels.codes]
+
+
+def is_continuous(column: Column) -> bool:
+    """Whether so many cells differ that reading them as numbers beats looking each one up."""
+    return not column.is_whole and len(column[:1000].labels().texts) > 120
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,10 @@
 """Readings that nothing contradicts, but that the names and the first rows do not bear out."""
 
-import shlex
-from collections.abc import Iterable
 from itertools import islice
 
 import numpy as np
 
-from crossent.errors import LabelError, TableError
+from crossent.errors import LabelError, Message, TableError, parameter
 from crossent.scoring.columns import roles
 from crossent.scoring.columns.classes import chance, plain
 from crossent.scoring.columns.layout import Layout
@@ -36,7 +34,7 @@ def refuse_feature(survey: Survey, layout: Layout) -> None:
         return
     raise TableError(
         f"{title!r} in {survey.table.name} lies from 0 to 1, but {doubt}. "
-        f"If it is the model's probability, add --prob {shlex.quote(title)}"
+        "If it is the model's probability, add " + parameter("prob", title)
     )
 
 
@@ -96,8 +94,10 @@ def refuse_shifted(survey: Survey, layout: Layout, options: Options) -> None:
     if {"0", str(width)}.isdisjoint(map(plain, survey.table.distinct(column))):
         raise LabelError(
             f"{survey.title(column)!r} is never 0, so it may count from 1 or from 0 through the "
-            f"{width} classes. Say which, with --classes {_counting(range(1, width + 1))} "
-            f"or --classes {_counting(range(width))}"
+            f"{width} classes. Say which, with "
+            + _counting(range(1, width + 1))
+            + " or "
+            + _counting(range(width))
         )
 
 
@@ -112,6 +112,7 @@ def _are_positions(survey: Survey, layout: Layout, options: Options) -> bool:
     return model.form == "list" or [*map(survey.title, model.columns)] == places
 
 
-def _counting(numbers: Iterable[int]) -> str:
-    names = [*map(str, numbers)]
-    return ",".join(names if len(names) <= 20 else [*names[:2], "…", names[-1]])
+def _counting(numbers: range) -> Message:
+    if len(numbers) <= 20:
+        return parameter("classes", list(numbers))
+    return parameter("classes", [*numbers[:2], "...", numbers[-1]], python=f"classes={numbers}")

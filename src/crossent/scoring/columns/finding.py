@@ -5,7 +5,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from crossent.errors import CrossentError, TableError
+from crossent.errors import CrossentError, Message, TableError, parameter
 from crossent.scoring.columns import doubts, roles
 from crossent.scoring.columns.candidates import find_spelling, model_candidates, truth_candidates
 from crossent.scoring.columns.classes import Classes, chance, classes_of, plain
@@ -39,7 +39,7 @@ def _find(survey: Survey, options: Options) -> Layout:
     truths = [column for column in survey.truths if column not in taken]
     models = [column for column in survey.models if column not in taken | extras]
     survey = replace(survey, truths=[c for c in truths if c not in extras], models=models)
-    # A column with another job, such as --by, is the second choice for the truth.
+    # A column with another job, such as `by`, is the second choice for the truth.
     aside = [] if truth else [column for column in truths if column in extras]
     try:
         layout = _search(survey, truth, model, options)
@@ -48,8 +48,8 @@ def _find(survey: Survey, options: Options) -> Layout:
             raise
         layout = _search(replace(survey, truths=truths), truth, model, options)
     else:
-        if rivals := [*_other_truths(survey, layout, aside)]:
-            raise _undecided(survey, [*rivals, layout], has_truth=True, paired=True)
+        if others := [*_other_truths(survey, layout, aside)]:
+            raise _undecided(survey, [*others, layout], has_truth=True, paired=True)
     if not model:
         doubts.refuse_feature(survey, layout)
     return layout
@@ -200,7 +200,7 @@ def _pair_by_name(survey: Survey, truth: Part, model: Part, options: Options) ->
     if ordered is None:
         raise TableError(
             "the names of the label columns do not match those of the probability columns. "
-            f"Type them in pairs, in the right order: {layout.typed()}"
+            "Type them in pairs, in the right order: " + layout.typed()
         )
     return Layout(ordered, model, layout.classes if options.classes else classes)
 
@@ -209,19 +209,26 @@ def _undecided(survey: Survey, readings: list[Layout], has_truth: bool, paired: 
     table = survey.table
     if readings:
         readings.sort(key=lambda layout: not roles.hints_truth(layout.truth.name))
-        choices = "".join(f"\n  {layout.typed()}" for layout in readings[:12])
-        return TableError(f"{table.name} can be read in more than one way. Add one of:{choices}")
+        choices = Message.of(*("\n  " + layout.typed() for layout in readings[:12]))
+        return TableError(f"{table.name} can be read in more than one way. Add one of:" + choices)
     columns = f"The columns are {listing(table.columns, 20)}."
     if has_truth and not paired:
         return TableError(
             f"cannot tell which columns of {table.name} hold the model's "
             f"{'logits' if survey.logits else 'probabilities'}. {columns}\n"
-            f"Name them with --prob COL, once for each class{_range_hint(survey)}"
+            "Name them with "
+            + parameter("prob", "COL", python="prob=[...]")
+            + ", once for each class"
+            + _range_hint(survey)
         )
     return TableError(
         f"cannot tell which column of {table.name} holds what really happened. {columns}\n"
-        "Name it with --label COL and the probabilities with --prob COL, "
-        "or give the outcomes with --truth FILE"
+        "Name it with "
+        + parameter("label", "COL")
+        + " and the probabilities with "
+        + parameter("prob", "COL")
+        + ", or give the outcomes with "
+        + parameter("truth", "FILE")
     )
 
 
@@ -230,5 +237,5 @@ def _range_hint(survey: Survey) -> str:
     if survey.logits:
         return ""
     if any((survey.numbers(column) < 0).any() for column in survey.models):
-        return ". For logits or log-probabilities, add --logits"
+        return ". For logits or log-probabilities, add " + parameter("logits", True)
     return ". Their values must lie from 0 to 1, or have a % sign in the cells or the header"

@@ -23,7 +23,7 @@ def check_same_order(data: Source, table: Table, source: Source, other: Table) -
         mixed = len(ours) == len(theirs) and not ours.equals(theirs) and ours.isin(theirs).all()
     else:
         ours, theirs = _index(data, table), _index(source, other)
-        # A column that both tables have is compared as an id, which --id can join on.
+        # A column that both tables have is compared as an id, which `id` can join on.
         shared = ours and ours.columns[0] in table.columns and other.lookup(ours.columns[0])
         mixed = ours and theirs and not shared and _is_reordered(ours, theirs)
     if mixed:

@@ -1,9 +1,9 @@
 """Which columns hold the truth and the model, and how to read them."""
 
-import shlex
 from dataclasses import dataclass, field
 from typing import Literal
 
+from crossent.errors import Message, parameter
 from crossent.report import listed
 from crossent.scoring.columns.classes import Classes
 from crossent.scoring.columns.spelling import Spelling
@@ -23,11 +23,14 @@ class Part:
         """The first column."""
         return self.columns[0]
 
-    def typed(self, option: str) -> str:
-        """The options that select these columns, as someone would type them."""
+    def typed(self, keyword: str, comma: str = "") -> Message:
+        """The parameter that selects these columns. In Python, `comma` follows it."""
         if len(self.columns) > 12:
-            return f"{option} {shlex.quote(self.name)} … {option} {shlex.quote(self.columns[-1])}"
-        return " ".join(f"{option} {shlex.quote(column)}" for column in self.columns)
+            first, last = self.name, self.columns[-1]
+            start = parameter(keyword, first, python=f"{keyword}=[{first!r},")
+            return start + " … " + parameter(keyword, last, python=f"{last!r}]{comma}")
+        value = list(self.columns) if len(self.columns) > 1 else self.name
+        return parameter(keyword, value, python=f"{keyword}={value!r}{comma}")
 
     def __str__(self) -> str:
         return listed(self.columns)
@@ -52,7 +55,9 @@ class Layout:
         """The outcome whose probability a single column gives."""
         return self.classes.names[1] if self.model.form == "single" else None
 
-    def typed(self) -> str:
-        """The options that ask for this reading."""
-        unsettled = "" if self.classes else " --positive LABEL"
-        return f"{self.truth.typed('--label')} {self.model.typed('--prob')}{unsettled}"
+    def typed(self) -> Message:
+        """The parameters that ask for this reading, ready to paste."""
+        label = self.truth.typed("label", ",") + " "
+        if self.classes:
+            return label + self.model.typed("prob")
+        return label + self.model.typed("prob", ",") + " " + parameter("positive", "LABEL")

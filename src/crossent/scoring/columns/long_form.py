@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from crossent.errors import TableError
+from crossent.errors import TableError, parameter
 from crossent.scoring.columns import roles
 from crossent.scoring.columns.options import Options
 from crossent.scoring.columns.rounding import MOST_ROUNDING
@@ -41,7 +41,12 @@ def find_long_form(survey: Survey, options: Options, truth_elsewhere: bool) -> L
     ids = [column for column in ids if roles.names_id(column)] or ids
     if options.class_column:
         if not options.id and not any(map(roles.names_id, ids[:1])):
-            raise TableError("--class needs --id, the column that says which rows belong together")
+            raise TableError(
+                parameter("class_column")
+                + " needs "
+                + parameter("id")
+                + ", the column that says which rows belong together"
+            )
         return LongForm(ids[0], table.find(options.class_column))
     for key in ids:
         others = [c for c in plain_columns if c not in (key, label) and _differs(survey, key, c)]
@@ -127,6 +132,6 @@ def _class_column(survey: Survey, key: str, found: list[str]) -> str:
     if len(found) > 1:
         raise TableError(
             f"{survey.table.name} has several rows for each {key!r}. Say which column names "
-            f"their classes, with --class: {listing(found)}"
+            "their classes, with " + parameter("class_column") + f": {listing(found)}"
         )
     return found[0]

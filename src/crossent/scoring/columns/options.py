@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from crossent.errors import CrossentError
+from crossent.errors import CrossentError, parameter
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,23 @@ class Options:
     def __post_init__(self) -> None:
         if any(len({*names}) < len(names) for names in (self.label, self.prob)):
             raise CrossentError(
-                "a column is named twice in --label or --prob, which take names and not values. "
-                "Give outcomes that are not in the table with --truth"
+                "a column is named twice in "
+                + parameter("label")
+                + " or "
+                + parameter("prob")
+                + ", which take names and not values. "
+                "Give outcomes that are not in the table with " + parameter("truth")
             )
         if self.clip is not None and not 0 <= self.clip < 0.5:
-            raise CrossentError(f"--clip must be at least 0 and below 0.5, not {self.clip}")
+            raise CrossentError(
+                parameter("clip") + f" must be at least 0 and below 0.5, not {self.clip}"
+            )
         if self.clip and self.true_probabilities:
             raise CrossentError(
-                "--true-probabilities gives the exact KL, which --clip would change. Drop one"
+                parameter("true_probabilities", True)
+                + " gives the exact KL, which "
+                + parameter("clip")
+                + " would change. Drop one"
             )
 
     @property

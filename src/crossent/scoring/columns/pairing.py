@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
-from crossent.errors import LabelError, TableError
+from crossent.errors import LabelError, TableError, parameter
 from crossent.scoring.columns import roles
 from crossent.scoring.columns.classes import (
     Classes,
@@ -60,7 +60,7 @@ def _by_keys(survey: Survey, truth: Part, model: Part) -> Layout:
 
 
 def _as_listed(survey: Survey, part: Part, options: Options, width: int) -> Part:
-    """Columns in the order of --classes, or of a list's places. Plain 0, 1, 2… are no names."""
+    """Columns in the order of `classes`, or of a list's places. Plain 0, 1, 2… are no names."""
     places = [*map(str, range(width))]
     if [*map(survey.title, part.columns)] == places:
         return part
@@ -81,7 +81,9 @@ def in_order(survey: Survey, part: Part, names: Sequence[str]) -> Part | None:
 def _classes(survey: Survey, truth: Part, model: Part, options: Options, width: int) -> Classes:
     if options.classes:
         if len(options.classes) != width or len(set(options.classes)) != width:
-            raise LabelError(f"--classes must give {width} different names, for {model}")
+            raise LabelError(
+                parameter("classes") + f" must give {width} different names, for {model}"
+            )
         return Classes(options.classes, numbered=True)
     named = next((part for part in (model, truth) if part.form == "columns"), None)
     if named is None:
@@ -96,7 +98,8 @@ def _two_outcomes(survey: Survey, truth: str, model: str, options: Options) -> C
     title = survey.title(model)
     if survey.logits and roles.names_logarithm(title) and not (survey.numbers(model) > 0).any():
         raise TableError(
-            f"--logits reads a single column as log-odds, but {title!r} looks like a "
+            parameter("logits", True)
+            + f" reads a single column as log-odds, but {title!r} looks like a "
             "log-probability. Give one for each outcome, or give the probability itself"
         )
     # The lone column of a file that has no header is called 0.
@@ -109,18 +112,22 @@ def _two_outcomes(survey: Survey, truth: str, model: str, options: Options) -> C
         if chosen is None:
             raise PositiveNeededError(
                 f"{truth!r} holds {listing(outcomes.names)}. Say which of them {model!r} is the "
-                "probability of, with --positive"
+                "probability of, with " + parameter("positive")
             )
     else:
         chosen = outcomes.index(options.positive)
         if chosen < 0:
             raise LabelError(
-                f"--positive is {options.positive!r}, but {truth!r} holds {listing(outcomes.names)}"
+                parameter("positive")
+                + f" is {options.positive!r}, but {truth!r} holds {listing(outcomes.names)}"
             )
         if named not in (None, chosen):
             raise LabelError(
-                f"{model!r} is named after the other outcome than --positive {options.positive}. "
-                "Drop --positive to read it by its name, or rename the column"
+                f"{model!r} is named after the other outcome than "
+                + parameter("positive", options.positive)
+                + ". Drop "
+                + parameter("positive")
+                + " to read it by its name, or rename the column"
             )
     return Classes((outcomes.names[1 - chosen], outcomes.names[chosen]))
 
@@ -140,7 +147,12 @@ def _outcomes(survey: Survey, column: str, positive: str | None) -> Classes:
     if others > 0.1 * sum(counts.values()) + 1:
         raise LabelError(
             f"{column!r} holds more than two labels ({listing(labels, 5)}), which need a "
-            "probability for each: repeat --prob or, for the long form, give --id and --class"
+            "probability for each: name them all with "
+            + parameter("prob")
+            + " or, for the long form, give "
+            + parameter("id")
+            + " and "
+            + parameter("class_column")
         )
     return outcomes
 
@@ -174,7 +186,9 @@ def _named_after(column: str, truth: str, outcomes: Classes, positive: str | Non
                 raise PositiveNeededError(
                     f"{column!r} may or may not be named after the label "
                     f"{outcomes.names[index]!r}. Say which outcome it is the probability of, with "
-                    f"--positive {outcomes.names[1]} or --positive {outcomes.names[0]}"
+                    + parameter("positive", outcomes.names[1])
+                    + " or "
+                    + parameter("positive", outcomes.names[0])
                 )
     return None
 

@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from crossent.errors import LabelError, TableError
 from crossent.literals import parse_number
 from crossent.scoring.columns import roles
-from crossent.scoring.columns.classes import Classes, plain
+from crossent.scoring.columns.classes import Classes, chances, plain
 from crossent.scoring.columns.long_form import LongForm
 from crossent.scoring.columns.options import Options
 from crossent.scoring.columns.survey import Survey
-from crossent.scoring.reading import chances
 from crossent.stats.intervals import Floats
 from crossent.tables import Batch, Column, Table, gathered
 from crossent.tables.buffers import from_numpy

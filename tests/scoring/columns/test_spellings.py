@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from scoring.cases import ANIMALS, refusal, simulate
+from scoring.cases import ANIMALS, command_refusal, refusal, simulate
 
 from crossent import score
 
@@ -70,7 +70,7 @@ def test_a_spreadsheets_percentages_are_fractions_already():
 def test_features_in_dicts_or_percentages_stay_out_of_the_way():
     features = {"sand (%)": 100 * YES, "clay (%)": 100 - 100 * YES, "soil": [*map(str, DICTS)]}
     assert score(features | {"label": COIN.y, "xgboost": YES}).cross_entropy == COIN.loss
-    assert "--prob 'humidity (%)'" in refusal({"rained": COIN.y, "humidity (%)": 100 * YES})
+    assert "--prob 'humidity (%)'" in command_refusal({"rained": COIN.y, "humidity (%)": 100 * YES})
 
 
 @pytest.mark.parametrize("indent", [None, 2])

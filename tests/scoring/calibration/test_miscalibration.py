@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scoring.cases import ANIMALS, Case, draw, report, simulate, softmax
+from scoring.cases import Case, draw, simulate, softmax
 
-from crossent import CrossentError, Logits, score
+from crossent import score
 
 
 def calibration(y, q, **options):
@@ -88,21 +88,3 @@ def test_weights_decide_what_is_calibrated():
     assert np.diff(score(data, weight="w").recalibration.biases) == pytest.approx(
         np.log(5), abs=0.1
     )
-
-
-def test_the_recalibration_takes_every_form_and_never_gives_0_or_1():
-    case = simulate(2000)
-    sharp = Case(case.y, sharpened(case.p, 3) * [2, 1, 1])
-    sharp.p /= sharp.p.sum(axis=1, keepdims=True)
-    result = score(sharp.frame("p_{}"))
-    recalibrate = result.recalibration
-    better = recalibrate(sharp.p)
-    assert Case(case.y, better).losses.mean() == pytest.approx(result.calibration.after, abs=0.01)
-    assert recalibrate(Logits(np.log(sharp.p) + 5)) == pytest.approx(better)
-    assert recalibrate(pd.DataFrame(sharp.p, columns=ANIMALS).iloc[:, [1, 2, 0]]) == pytest.approx(
-        better[:, [1, 2, 0]]
-    )
-    assert 0 < recalibrate([1, 0, 0]).min() < recalibrate([1, 0, 0]).max() < 1
-    assert "overconfident" in report(result)
-    with pytest.raises(CrossentError, match="3 classes"):
-        recalibrate([0.5, 0.5])

@@ -1,14 +1,12 @@
 import numpy as np
 import pytest
 from scipy import stats
-from scoring.cases import refusal, report, simulate
 
-from crossent import score
 from crossent.stats.intervals import Moments, from_clusters, from_rows, student_quantile
 
 
 def forecasts(random, shape):
-    """The surprise of a calibrated yes-or-no model, and of a noisier rival."""
+    """The surprise of a calibrated yes-or-no model, and of a noisier one."""
     logits = random.normal(0, 1.5, shape)
     sign = np.where(random.random(shape) < 1 / (1 + np.exp(-logits)), 1, -1)
     noisy = logits + random.normal(0, 0.5, shape)
@@ -48,35 +46,3 @@ def test_intervals_of_uneven_clusters_cover_95_percent(clusters):
         sizes = random.integers(1, 30, clusters).astype(float)
         hits.append(covers(from_clusters(np.average(x, weights=sizes), sizes, sizes * x), truth))
     assert (0.91 if clusters < 300 else 0.935) < np.mean(hits) < 0.965
-
-
-def test_the_score_has_students_interval_and_says_what_it_assumes():
-    case = simulate()
-    result = score(case.frame())
-    assert result.interval == pytest.approx(stats.ttest_1samp(case.losses, 0).confidence_interval())
-    assert "take rows as independent" in report(result)
-
-
-@pytest.mark.parametrize(("events", "tolerance"), [(200, 1e-6), (100_000, 0.02)])
-def test_copies_of_a_forecast_in_one_cluster_add_no_certainty(events, tolerance):
-    case = simulate(events, 2)
-    data = {
-        "label": case.y,
-        "prob": case.p[:, 1],
-        "other": case.p[::-1, 1],
-        "event": np.arange(events),
-    }
-    copies = {name: np.tile(values, 3) for name, values in data.items()}
-    once = score(data, against_prob="other")
-    clustered = score(copies, against_prob="other", cluster="event")
-    assert clustered.standard_error == pytest.approx(once.standard_error, rel=tolerance)
-    assert clustered.against.interval == pytest.approx(once.against.interval, rel=tolerance)
-    assert "clusters in event" in report(clustered)
-
-
-def test_one_cluster_gives_no_interval_and_none_is_an_error():
-    data = {"label": [0, 1], "prob": [0.2, 0.7], "event": ["a", "a"]}
-    assert score(data, cluster="event").interval is None
-    assert "row 2 of the data has no cluster" in refusal(
-        data | {"event": ["a", ""]}, cluster="event"
-    )

@@ -31,12 +31,12 @@ def test_text_cannot_become_a_formula(tmp_path):
     assert set(rows["label"]) == {"'=a"}
 
 
-@pytest.mark.parametrize("target", ["model.csv", "truth.csv", "rival.csv"])
+@pytest.mark.parametrize("target", ["model.csv", "truth.csv", "other.csv"])
 def test_an_input_is_never_overwritten(tmp_path, target):
-    files = {"model.csv": "prob\n0.2\n", "truth.csv": "label\n1\n", "rival.csv": "prob\n0.3\n"}
+    files = {"model.csv": "prob\n0.2\n", "truth.csv": "label\n1\n", "other.csv": "prob\n0.3\n"}
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    options = {"truth": tmp_path / "truth.csv", "against": tmp_path / "rival.csv"}
+    options = {"truth": tmp_path / "truth.csv", "against": tmp_path / "other.csv"}
     assert "it is an input" in refusal(tmp_path / "m*.csv", rows=tmp_path / target, **options)
     assert (tmp_path / target).read_text() == files[target]
 

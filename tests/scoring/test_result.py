@@ -1,8 +1,9 @@
+import inspect
 import math
 import os
 import pickle
-from functools import reduce
-from operator import add
+import re
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -10,20 +11,15 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 from scoring.cases import refusal, report, simulate
 from sklearn import metrics
 
 from crossent import score
-from crossent.scoring.columns.options import Options
-from crossent.scoring.concluding import conclude
-from crossent.scoring.job import plan
-from crossent.scoring.run import reduce_batch
-from crossent.scoring.summary import Floors
-from crossent.tables import open_table
-from crossent.units import NATS
+from crossent.scoring import Calibration, Columns, Comparison, Score, Slice, WorstRow
 
-CASE, RIVAL = simulate(), simulate(seed=1)
-RIVAL.y = CASE.y
+CASE, AGAINST = simulate(), simulate(seed=1)
+AGAINST.y = CASE.y
 WEIGHTS = np.random.default_rng(0).random(200) * 3
 
 
@@ -81,7 +77,7 @@ def test_the_figures_agree_with_scikit_learn(classes, weight):
 
 
 def test_classes_groups_and_worst_rows_agree_with_pandas():
-    frame = CASE.frame().assign(site=np.array(["x", "y", None])[RIVAL.p.argmax(1)])
+    frame = CASE.frame().assign(site=np.array(["x", "y", None])[AGAINST.p.argmax(1)])
     result = score(frame, by="site")
     losses = pd.Series(CASE.losses)
     for slices, keys in (
@@ -97,7 +93,7 @@ def test_classes_groups_and_worst_rows_agree_with_pandas():
 
 
 def test_bits_convert_every_amount():
-    nats, bits = (score(CASE.frame(), against=RIVAL.frame(), base=base) for base in (math.e, 2))
+    nats, bits = (score(CASE.frame(), against=AGAINST.frame(), base=base) for base in (math.e, 2))
     for amount in (
         lambda s: s.cross_entropy,
         lambda s: s.interval[0],
@@ -152,66 +148,45 @@ def test_any_valid_rows_give_a_whole_report(rows):
     assert "nan" not in (report(result) + repr(result.to_dict())).lower()
 
 
-def test_summaries_add_in_any_order_and_batch_size():
-    case = simulate(120_000)
-    frame = case.frame().assign(day=np.arange(120_000) // 1.5, site=case.y, w=case.p[:, 0] + 1)
-    job = plan(open_table(frame), None, None, Options(by="site", cluster="day", weight="w"))
-    [(batch, _)] = job.batches()
-
-    def result(size, order):
-        pieces = [batch.slice(start, start + size) for start in range(0, len(batch), size)]
-        parts = [
-            reduce_batch(job, piece, piece, Floors(), None, False)[0] for piece in pieces[::order]
-        ]
-        return conclude(job, reduce(add, pickle.loads(pickle.dumps(parts))), NATS)
-
-    whole, split = result(len(batch), 1), result(7001, -1)
-    assert [w.row for w in whole.worst_rows] == [w.row for w in split.worst_rows]
-    assert whole.clusters == split.clusters < 80_000
-    assert whole.interval == pytest.approx(split.interval, rel=1e-12)
-    assert whole.recalibration.temperature == pytest.approx(split.recalibration.temperature)
-    assert whole.groups[1].cross_entropy == pytest.approx(split.groups[1].cross_entropy)
+def test_the_score_has_students_interval_and_says_what_it_assumes():
+    case = simulate()
+    result = score(case.frame())
+    assert result.interval == pytest.approx(stats.ttest_1samp(case.losses, 0).confidence_interval())
+    assert "take rows as independent" in report(result)
 
 
-def test_a_rival_in_any_layout_gives_the_paired_difference():
-    differences = CASE.losses - RIVAL.losses
-    ours = CASE.frame().assign(id=range(200))
-    theirs = RIVAL.frame("p_{}").assign(id=range(200))
-    long = theirs.set_axis(ours.columns, axis=1).melt(["id", "label"], var_name="class")
-    for result in (
-        score(ours, against=theirs.iloc[:, ::-1]),
-        score(ours, against=theirs.drop(columns="label")),
-        score(ours, against=theirs[::-1], id="id"),
-        score(ours, against=long),
-        score(
-            ours.drop(columns="label"), against=theirs[::-1], truth=ours[["id", "label"]], id="id"
-        ),
-        score(ours.join(theirs.iloc[:, 1:4]), against_prob="p_*"),
-        score(CASE.p, truth=CASE.y, against=RIVAL.p),
-    ):
-        assert result.cross_entropy == CASE.loss
-        assert result.against.cross_entropy == RIVAL.loss
-        assert result.against.difference == pytest.approx(differences.mean())
-        assert result.against.standard_error == pytest.approx(differences.std(ddof=1) / 200**0.5)
-        assert result.against.wins == np.sum(differences < 0)
-        assert result.per_class[0].difference == pytest.approx(differences[CASE.y == 0].mean())
-        assert "It is better than" in report(result)
+@pytest.mark.parametrize(("events", "tolerance"), [(200, 1e-6), (100_000, 0.02)])
+def test_copies_of_a_forecast_in_one_cluster_add_no_certainty(events, tolerance):
+    case = simulate(events, 2)
+    data = {
+        "label": case.y,
+        "prob": case.p[:, 1],
+        "other": case.p[::-1, 1],
+        "event": np.arange(events),
+    }
+    copies = {name: np.tile(values, 3) for name, values in data.items()}
+    once = score(data, against_prob="other")
+    clustered = score(copies, against_prob="other", cluster="event")
+    assert clustered.standard_error == pytest.approx(once.standard_error, rel=tolerance)
+    assert clustered.against.interval == pytest.approx(once.against.interval, rel=tolerance)
+    assert "clusters in event" in report(clustered)
 
 
-def test_a_model_ties_with_itself():
-    against = score(CASE.frame(), against=CASE.frame()).against
-    assert (against.difference, against.interval) == (0, (0, 0))
-
-
-def test_files_about_other_rows_are_refused():
-    ours = CASE.frame()
-    changed = ours.assign(label=[*CASE.names[:-1], "cat" if CASE.y[-1] == 0 else "dog"])
-    unscored = ours.assign(label=[*CASE.names[:-1], None])
-    for theirs in (ours[:-1], ours[::-1].reset_index(drop=True), changed, unscored):
-        assert "not about the same rows" in refusal(ours, against=theirs)
-    apart = {"truth": CASE.names, "against": changed}
-    assert "not about the same rows" in refusal(ours.drop(columns="label"), **apart)
-    assert "row 200 of the rival" in refusal(ours, against=changed)
-    assert "has the id" in refusal(
-        ours.assign(id=range(200)), against=ours.assign(id=range(1, 201))
+def test_one_cluster_gives_no_interval_and_none_is_an_error():
+    data = {"label": [0, 1], "prob": [0.2, 0.7], "event": ["a", "a"]}
+    assert score(data, cluster="event").interval is None
+    assert "row 2 of the data has no cluster" in refusal(
+        data | {"event": ["a", ""]}, cluster="event"
     )
+
+
+def test_a_result_survives_pickling_with_its_report():
+    result = score(CASE.frame())
+    copy = pickle.loads(pickle.dumps(result))
+    assert (copy, str(copy)) == (result, str(result))
+
+
+@pytest.mark.parametrize("kind", [Score, Slice, WorstRow, Comparison, Columns, Calibration])
+def test_every_attribute_is_documented(kind):
+    documented = re.findall(r"^    (\w+): ", inspect.getdoc(kind), re.MULTILINE)
+    assert documented == [field.name for field in fields(kind) if not field.name.startswith("_")]

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scoring.cases import ANIMALS, Case, draw, refusal, simulate
+from scoring.cases import ANIMALS, Case, command_refusal, draw, refusal, simulate
 
 from crossent import score
 
@@ -24,7 +24,7 @@ WEATHER = {"temperature": 30 * NOISE, "rained": COIN.y}
     ],
 )
 def test_a_lone_feature_is_not_taken_for_the_model(data, column):
-    assert f"--prob {column}" in refusal(data)
+    assert f"--prob {column}" in command_refusal(data)
     assert score(data, prob=column).rows == 200
 
 
@@ -61,7 +61,7 @@ def test_labels_that_may_count_from_1_need_classes(informative, logits):
         (pd.DataFrame(values).assign(label=case.y + 1), {"prob": [0, 1, 2]}),
     ):
         options["logits"] = logits
-        assert "--classes 1,2,3" in refusal(data, **options)
+        assert "--classes 1,2,3" in command_refusal(data, **options)
         assert "count from 1" in refusal(data, classes=ANIMALS, **options)
         assert score(data, classes=[1, 2, 3], **options).cross_entropy == case.loss
         from_0 = Case(case.y + 1, case.p)
@@ -70,7 +70,7 @@ def test_labels_that_may_count_from_1_need_classes(informative, logits):
 
 def test_three_rows_are_enough_to_doubt_where_labels_start():
     probs = [[0.8, 0.1, 0.1], [0.2, 0.7, 0.1], [0.6, 0.3, 0.1]]
-    assert "--classes" in refusal({"label": [1, 2, 1], "probs": probs})
+    assert "--classes" in command_refusal({"label": [1, 2, 1], "probs": probs})
 
 
 def test_labels_from_0_need_no_0():
@@ -86,7 +86,7 @@ def test_labels_from_0_need_no_0():
 @pytest.mark.parametrize("role", ["by", "weight", "cluster", "id"])
 def test_another_job_for_the_truth_does_not_hand_its_own_to_a_flag(role):
     data = {"rain": COIN.y, "weekend": FLAG, "prob": YES}
-    assert "--label rain --prob prob" in refusal(data, **{role: "rain"})
+    assert "--label rain --prob prob" in command_refusal(data, **{role: "rain"})
     assert score(data, **{role: "weekend"}).columns.label == ("rain",)
     assert score(data, label="rain", **{role: "rain"}).columns.label == ("rain",)
 
@@ -94,10 +94,12 @@ def test_another_job_for_the_truth_does_not_hand_its_own_to_a_flag(role):
 def test_groups_by_the_truth():
     assert score({"rain": COIN.y, "prob": YES}, by="rain").cross_entropy == COIN.loss
     pets = {"pet": np.array(["cat", "dog"])[COIN.y], "weekend": FLAG, "prob": YES}
-    assert "--label pet --prob prob --positive" in refusal(pets, by="pet")
-    assert "--label rain" in refusal({"p": YES}, truth={"rain": COIN.y, "hot": FLAG}, by="rain")
+    assert "--label pet --prob prob --positive" in command_refusal(pets, by="pet")
+    assert "--label rain" in command_refusal(
+        {"p": YES}, truth={"rain": COIN.y, "hot": FLAG}, by="rain"
+    )
     frame = CASE.frame(label="animal").assign(before=CASE.names[::-1])
-    assert "--label animal" in refusal(frame, by="animal")
+    assert "--label animal" in command_refusal(frame, by="animal")
     assert score(frame, by="before").cross_entropy == CASE.loss
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scoring.cases import ANIMALS, refusal, report, simulate
+from scoring.cases import ANIMALS, command_refusal, refusal, report, simulate
 
 from crossent import score
 
@@ -31,7 +31,7 @@ def test_integer_labels_are_matched_by_name_too():
 
 def test_the_order_of_named_columns_is_never_guessed():
     frame = CASE.frame().assign(label=CASE.y)
-    assert "--classes" in refusal(frame)
+    assert "--classes" in command_refusal(frame)
     assert score(frame, classes=ANIMALS).cross_entropy == CASE.loss
 
 
@@ -54,27 +54,29 @@ def test_classes_that_differ_only_in_case_or_look_missing_are_kept():
 def test_the_models_pick_is_never_the_truth(pick):
     frame = CASE.frame(label="animal").assign(**{pick: np.array(ANIMALS)[CASE.p.argmax(1)]})
     assert score(frame).cross_entropy == CASE.loss
-    assert "--label" in refusal(frame.drop(columns="animal"))
+    assert "--label" in command_refusal(frame.drop(columns="animal"))
 
 
 def test_several_readings_are_listed_as_options_to_type():
-    message = refusal({"rain": COIN.y, "weekend": 1 - COIN.y, "my prob": YES})
+    message = command_refusal({"rain": COIN.y, "weekend": 1 - COIN.y, "my prob": YES})
     assert "--label rain --prob 'my prob'" in message
     assert "--label weekend --prob 'my prob'" in message
     two_models = pd.concat([CASE.frame("a_{}"), CASE.frame("b_{}").iloc[:, 1:]], axis=1)
-    assert "--prob b_dog --prob b_cat" in refusal(two_models)
+    assert "--prob b_dog --prob b_cat" in command_refusal(two_models)
     assert score(two_models, prob="b_*").cross_entropy == CASE.loss
 
 
 def test_a_flag_is_not_taken_for_the_truth_when_another_column_could_be():
     data = {"animal": np.array(["cat", "dog"])[COIN.y], "weekend": CASE.y % 2, "prob": YES}
-    assert "--label animal --prob prob --positive LABEL" in refusal(data)
+    assert "--label animal --prob prob --positive LABEL" in command_refusal(data)
     assert score(data, positive="dog").cross_entropy == COIN.loss
 
 
 @pytest.mark.parametrize("name", ["confidence", "score"])
 def test_the_confidence_of_a_pick_is_not_taken_for_the_chance_of_yes(name):
-    assert "--prob" in refusal({"label": COIN.y, "pred": COIN.p.argmax(1), name: COIN.p.max(1)})
+    assert "--prob" in command_refusal(
+        {"label": COIN.y, "pred": COIN.p.argmax(1), name: COIN.p.max(1)}
+    )
 
 
 @pytest.mark.parametrize("pair", [(0, 1), (False, True), ("no", "YES"), ("F", "T"), (0.0, 1.0)])
@@ -90,7 +92,7 @@ def test_any_two_labels_work_with_positive(pair):
     data = {"label": np.array(pair)[COIN.y], "prob": YES}
     assert score(data, positive=pair[1]).cross_entropy == COIN.loss
     if set(pair) != {0, 1}:
-        assert "--positive" in refusal(data)
+        assert "--positive" in command_refusal(data)
     assert "holds" in refusal(data, positive="eggs")
 
 
@@ -120,7 +122,7 @@ def test_a_name_that_only_contains_a_label_does_not_flip_it(column):
 
 @pytest.mark.parametrize("name", ["model_0", 0])
 def test_a_name_that_may_be_after_a_label_needs_positive(name):
-    assert "--positive 1 or --positive 0" in refusal({"label": COIN.y, name: YES})
+    assert "--positive 1 or --positive 0" in command_refusal({"label": COIN.y, name: YES})
     assert score({"label": COIN.y, name: YES}, positive=1).cross_entropy == COIN.loss
 
 
@@ -176,7 +178,7 @@ def test_a_column_of_lists(spell):
     probs = [spell(row) for row in CASE.p]
     assert score({"label": CASE.y, "probs": probs}).cross_entropy == CASE.loss
     named = {"label": CASE.names, "probs": probs}
-    assert "--classes" in refusal(named)
+    assert "--classes" in command_refusal(named)
     assert score(named, classes=ANIMALS).cross_entropy == CASE.loss
 
 
@@ -185,10 +187,10 @@ def test_logits_are_read_on_request_only():
     for pattern in ("{}", "logit_{}"):
         frame = CASE.frame(pattern).assign(id=range(200))
         frame.iloc[:, 1:4] = logits
-        assert "--logits" in refusal(frame)
+        assert "--logits" in command_refusal(frame)
         assert score(frame, logits=True).cross_entropy == CASE.loss
     odds = {"label": COIN.y, "score": np.log(YES / (1 - YES))}
-    assert "--logits" in refusal(odds)
+    assert "--logits" in command_refusal(odds)
     assert score(odds, logits=True).cross_entropy == COIN.loss
     assert "sum to 1" in score(CASE.frame(), logits=True).warnings[0]
 
@@ -196,7 +198,7 @@ def test_logits_are_read_on_request_only():
 def test_bare_logit_columns_must_all_be_accounted_for():
     frame = CASE.frame().assign(age=YES)
     frame[ANIMALS] = np.log(CASE.p)
-    assert "--prob" in refusal(frame, logits=True)
+    assert "--prob" in command_refusal(frame, logits=True)
 
 
 def test_extreme_logits_are_exact():
@@ -266,7 +268,7 @@ def test_the_truth_in_a_second_table():
     assert score(model, truth=shuffled, id="id").cross_entropy == CASE.loss
     assert score(CASE.p, truth=CASE.y).cross_entropy == CASE.loss
     assert score(CASE.p, truth=np.eye(3)[CASE.y]).cross_entropy == CASE.loss
-    assert "add --id id" in refusal(model, truth=shuffled.reset_index(drop=True))
+    assert "add --id id" in command_refusal(model, truth=shuffled.reset_index(drop=True))
     assert "another order" in refusal(model, truth=shuffled["animal"])
     assert "200 rows and the truth has 199" in refusal(CASE.p, truth=CASE.y[1:])
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from scoring.cases import ANIMALS, Case, refusal, simulate
+from scoring.cases import ANIMALS, Case, command_refusal, refusal, simulate
 
 from crossent import score
 
@@ -29,7 +29,7 @@ def test_series_saved_with_their_index(tmp_path):
     pd.Series(COIN.y, index=IDS[::-1] * 7).to_csv(tmp_path / "y.csv")
     assert score(tmp_path / "p.csv", truth=tmp_path / "y.csv").cross_entropy == COIN.loss
     pd.Series(COIN.y)[::-1].to_csv(tmp_path / "y.csv")
-    assert "--id 'column 1'" in refusal(tmp_path / "p.csv", truth=tmp_path / "y.csv")
+    assert "--id 'column 1'" in command_refusal(tmp_path / "p.csv", truth=tmp_path / "y.csv")
 
 
 @pytest.mark.parametrize(("values", "case"), [(CASE.p, CASE), (YES, COIN)])
@@ -45,7 +45,7 @@ def test_a_key_in_another_order_is_refused_whatever_its_name(other):
     ours = {"day": days, "prob": YES} | ({} if other == "truth" else {"label": COIN.y})
     values = COIN.y if other == "truth" else YES
     theirs = {other: {"day": days.strftime("%Y-%m-%d")[::-1], "rain": values[::-1]}}
-    assert "--id day" in refusal(ours, **theirs)
+    assert "--id day" in command_refusal(ours, **theirs)
     assert score(ours, id="day", **theirs).cross_entropy == COIN.loss
 
 
@@ -57,8 +57,8 @@ def test_long_ids_match_between_floats_and_integers():
 def test_a_pick_that_is_called_label():
     frame = CASE.frame("p_{}").assign(label=np.array(ANIMALS)[CASE.p.argmax(1)])
     assert "own pick" in score(frame).warnings[0]
-    assert "--label animal" in refusal(frame.assign(animal=CASE.names))
-    assert "--prob" in refusal({"label": COIN.p.argmax(1), "score": COIN.p.max(1)})
+    assert "--label animal" in command_refusal(frame.assign(animal=CASE.names))
+    assert "--prob" in command_refusal({"label": COIN.p.argmax(1), "score": COIN.p.max(1)})
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_one_sensible_reading_needs_no_options(data):
 
 
 def test_a_bad_cell_does_not_settle_which_of_two_models_is_meant():
-    assert "--prob p_a" in refusal({"label": COIN.y, "p_a": [1.5, *YES[1:]], "p_b": YES})
+    assert "--prob p_a" in command_refusal({"label": COIN.y, "p_a": [1.5, *YES[1:]], "p_b": YES})
 
 
 def test_a_tree_that_is_always_sure_is_still_the_model():
@@ -127,14 +127,14 @@ def test_a_logit_that_first_appears_late_is_not_left_out(tmp_path, prefix):
     assert f"'{prefix}c'" in refusal(tmp_path / "log.jsonl", logits=True)
 
 
-def test_a_rivals_probabilities_beside_a_models_logits():
+def test_another_models_probabilities_beside_this_ones_logits():
     model = {"label": CASE.y, "logits": list(np.log(CASE.p))}
     assert score(model, against=RIVAL.p, logits=True).against.cross_entropy == RIVAL.loss
     odds = {"label": COIN.y, "logit": np.log(YES / (1 - YES))}
     assert "both models" in refusal(odds, against={"prob": YES}, logits=True)
 
 
-def test_a_rival_may_name_its_forecast_after_the_truth():
+def test_another_model_may_name_its_forecast_after_the_truth():
     result = score({"target": COIN.y, "p": OTHER.p[:, 1]}, against={"target": YES})
     assert result.against.cross_entropy == COIN.loss
 
