@@ -33,3 +33,26 @@ def tiny(family, **options):
     if model.lm_head.bias is not None:
         torch.nn.init.normal_(model.lm_head.bias)
     return model
+
+
+class Bigram(torch.nn.Module):
+    """The least that `patch` takes. Its pickles do not depend on the release of Transformers."""
+
+    def __init__(self):
+        super().__init__()
+        from transformers.loss.loss_utils import ForCausalLMLoss
+
+        self.embedding = torch.nn.Embedding(VOCABULARY, 4)
+        self.lm_head = torch.nn.Linear(4, VOCABULARY)
+        self.loss_function = ForCausalLMLoss
+
+    def get_input_embeddings(self):
+        return self.embedding
+
+    def get_output_embeddings(self):
+        return self.lm_head
+
+    def forward(self, input_ids, labels=None, return_dict=True):
+        logits = 3 * torch.tanh(self.lm_head(self.embedding(input_ids)) * 0.5 / 3)
+        loss = None if labels is None else self.loss_function(logits, labels, VOCABULARY)
+        return transformers.modeling_outputs.CausalLMOutput(loss=loss, logits=logits)

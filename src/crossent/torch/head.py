@@ -24,15 +24,29 @@ GPU_TILE_BYTES = 2**30
 
 @dataclass(frozen=True, eq=False)
 class Head(TileSource):
-    """The logits softcap·tanh(scale·(hidden @ weight.T + bias)/softcap), a tile of rows at a time.
+    """An output layer's logits, computed a tile of rows at a time and never stored whole.
 
-    `hidden` is (..., features), `weight` is (outcomes, features) and `bias` is (outcomes,). A tile
-    of logits takes at most `tile_bytes`. Any measure with one value for each row accepts a head,
-    and its result and gradients are exact.
+    It stands for softcap·tanh(scale·(hidden @ weight.T + bias)/softcap), of shape (..., outcomes).
+    The losses accept it, and so does any measure with one value for each row. No term of a result
+    or a gradient is dropped.
 
-    >>> import crossent
-    >>> crossent.entropy(Head(torch.randn(3, 8), torch.zeros(1024, 8)), base=2)
-    tensor([10., 10., 10.])
+    Args:
+        hidden: Hidden states, of shape (..., features).
+        weight: Of shape (outcomes, features).
+        bias: Of shape (outcomes,).
+        scale: A positive factor for the logits, as in Cohere and Granite.
+        softcap: A soft limit on the logits, as in Gemma 2.
+        tile_bytes: The most that a tile of logits takes: by default 128 MiB on the CPU, and 1 GiB
+            on a GPU.
+
+    Raises:
+        ShapeError: The shapes do not fit together.
+        CrossentError: A number is not positive, or a tensor is missing or is a `DTensor`.
+
+    Examples:
+        >>> import crossent
+        >>> crossent.entropy(Head(torch.randn(3, 8), torch.zeros(1024, 8)), base=2)
+        tensor([10., 10., 10.])
     """
 
     hidden: Tensor

@@ -41,16 +41,47 @@ def cross_entropy(
     token_count: Tensor | float | None = None,
     group: ProcessGroup | None = None,
 ) -> Tensor:
-    """`torch.nn.functional.cross_entropy`, with the classes on axis 1 of `input`, or in a `Head`.
+    """The cross-entropy loss, as a drop-in for `torch.nn.functional.cross_entropy`.
 
-    `z_loss` adds that times the square of each token's log-sum-exp. `softcap` first takes the
-    logits to softcap·tanh(logits/softcap). `token_weight` multiplies each token's loss.
-    `token_count` is what the mean divides by: the tokens of all the batches of a step, say.
-    With a process `group`, the loss is that of all its ranks' tokens, and their counts are added.
+    A token's loss is −log softmax(input)[target], or −Σ target·log softmax(input) for soft targets.
 
-    >>> logits = torch.tensor([[0.0, 0.0], [9.0, 0.0]])
-    >>> cross_entropy(logits, torch.tensor([1, -100]))
-    tensor(0.6931)
+    Args:
+        input: Logits of shape (classes,), (tokens, classes) or (batch, classes, d1, …); or a
+            `Head`, whose classes are on its last axis.
+        target: Class indices, in the shape of `input` without its classes; or probabilities, in the
+            shape of `input`.
+        weight: A weight for each class, of shape (classes,).
+        size_average: Deprecated by PyTorch in favour of `reduction`.
+        ignore_index: Tokens with this target cost nothing, and a mean does not count them.
+        reduce: Deprecated by PyTorch in favour of `reduction`.
+        reduction: "mean", "sum" or "none".
+        label_smoothing: The share of each target, from 0 to 1, that is spread over all classes.
+        z_loss: Adds this times logsumexp(input)² to each token's loss.
+        softcap: First takes the logits to softcap·tanh(logits/softcap).
+        token_weight: Multiplies each token's loss, and has the shape of the tokens. It may be
+            negative, and does not change what a mean divides by.
+        token_count: What the mean divides by. Give every batch of a step the step's count of
+            tokens, and the accumulated gradients are those of one large batch.
+        group: A process group. The loss is then that of all its ranks' tokens, and their values of
+            `token_count` are added.
+
+    Returns:
+        The loss in nats: a scalar, or with `reduction="none"` a value for each token. A mean over
+        no tokens is 0.
+
+    Raises:
+        ShapeError: The shapes do not fit together.
+        LabelError: A target on the CPU is out of range. On other devices its loss is NaN.
+        CrossentError: An option is out of range, or a tensor is a `DTensor`.
+
+    Examples:
+        >>> logits = torch.tensor([[0.0, 0.0], [9.0, 0.0]])
+        >>> cross_entropy(logits, torch.tensor([1, -100]))
+        tensor(0.6931)
+
+    References:
+        Label smoothing: Szegedy et al., "Rethinking the Inception Architecture for Computer
+        Vision", 2016. The z-loss: Chowdhery et al., "PaLM", 2022.
     """
     if size_average is not None or reduce is not None:
         reduction = torch.nn.NLLLoss(size_average=size_average, reduce=reduce).reduction
@@ -161,10 +192,35 @@ def linear_cross_entropy(
 ) -> Tensor:
     """The `cross_entropy` of `linear(input, linear_weight, linear_bias)`, without those logits.
 
-    `input` may have any number of batch axes. PyTorch's chunking `options` have no effect.
+    It has the signature of `torch.nn.functional.linear_cross_entropy`, and more keywords.
 
-    >>> linear_cross_entropy(torch.randn(2, 5, 8), torch.zeros(1024, 8), torch.ones(2, 5).long())
-    tensor(6.9315)
+    Args:
+        input: Hidden states of shape (..., features), with any number of batch axes.
+        linear_weight: The output layer's weight, of shape (classes, features). With the shape
+            (classes, d1, …, features) the logits are computed whole, as PyTorch does.
+        target: Class indices of shape (...), or probabilities of shape (..., classes).
+        linear_bias: The output layer's bias, of shape (classes,).
+        weight: A weight for each class, of shape (classes,).
+        reduction: "mean", "sum" or "none".
+        ignore_index: Tokens with this target cost nothing. The default is −100.
+        label_smoothing: As in `cross_entropy`.
+        options: PyTorch's options for chunking, which have no effect.
+        z_loss: As in `cross_entropy`.
+        softcap: As in `cross_entropy`.
+        token_weight: As in `cross_entropy`, of shape (...).
+        token_count: As in `cross_entropy`.
+        group: As in `cross_entropy`.
+
+    Returns:
+        The loss in nats: a scalar, or with `reduction="none"` a tensor of shape (...).
+
+    Raises:
+        CrossentError: As `cross_entropy` and `Head` do.
+
+    Examples:
+        >>> hidden, weight = torch.randn(2, 5, 8), torch.zeros(1024, 8)
+        >>> linear_cross_entropy(hidden, weight, torch.ones(2, 5).long())
+        tensor(6.9315)
     """
     logits: Tensor | Head
     if linear_weight.ndim > 2:
@@ -192,8 +248,23 @@ def linear_cross_entropy(
 class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
     """`torch.nn.CrossEntropyLoss`, with the further options of `cross_entropy`.
 
-    >>> CrossEntropyLoss(label_smoothing=0.1)(torch.zeros(3, 2), torch.tensor([0, 1, 1]))
-    tensor(0.6931)
+    Args:
+        weight: A weight for each class, of shape (classes,).
+        size_average: Deprecated by PyTorch in favour of `reduction`.
+        ignore_index: Tokens with this target cost nothing.
+        reduce: Deprecated by PyTorch in favour of `reduction`.
+        reduction: "mean", "sum" or "none".
+        label_smoothing: As in `cross_entropy`.
+        z_loss: As in `cross_entropy`.
+        softcap: As in `cross_entropy`.
+        group: As in `cross_entropy`. It is also an attribute, which may be set later.
+
+    Raises:
+        CrossentError: `group` is not a process group that this rank belongs to.
+
+    Examples:
+        >>> CrossEntropyLoss(label_smoothing=0.1)(torch.zeros(3, 2), torch.tensor([0, 1, 1]))
+        tensor(0.6931)
     """
 
     _group = KeptGroup(None)
@@ -230,6 +301,24 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
         token_weight: Tensor | None = None,
         token_count: Tensor | float | None = None,
     ) -> Tensor:
+        """The loss of one batch.
+
+        Args:
+            input: Logits with the classes on axis 1, or a `Head`.
+            target: Class indices, or probabilities in the shape of `input`.
+            token_weight: Multiplies each token's loss.
+            token_count: What the mean divides by.
+
+        Returns:
+            The loss in nats, as from `cross_entropy`.
+
+        Raises:
+            CrossentError: As `cross_entropy` does.
+
+        Examples:
+            >>> CrossEntropyLoss()(torch.zeros(2, 2), torch.tensor([0, 1]), token_count=4)
+            tensor(0.3466)
+        """
         return cross_entropy(
             input,
             target,

@@ -37,12 +37,30 @@ _CALL = threading.local()
 
 
 def patch(model: Model, *, eval_logits: bool = True, group: ProcessGroup | None = None) -> Model:
-    """Make the model compute its loss through `Head`, and return it.
+    """Make a Transformers causal model compute its loss through `Head`, without storing its logits.
 
-    A call with `labels=` then returns no logits, except in evaluation mode under `no_grad`, where
-    `Trainer` needs them for metrics; `eval_logits=False` does without them there too. With a
-    process `group`, the loss is the mean over the tokens of all its ranks. A model whose logits or
-    loss would differ is refused, with the reason, and left as it was.
+    A call with `labels=` then returns no logits.
+
+    Args:
+        model: It may be compiled, sharded, on the meta device, or wrapped by DDP or PEFT.
+        eval_logits: Whether a call in evaluation mode under `no_grad` still returns its logits,
+            which `Trainer` needs for metrics.
+        group: A process group. The loss is then the mean over the tokens of all its ranks.
+
+    Returns:
+        The same model.
+
+    Raises:
+        CrossentError: The model's logits or loss would differ. The error says why, and the model is
+            left as it was.
+
+    Examples:
+        >>> from transformers import GPT2Config, GPT2LMHeadModel
+        >>> model = patch(GPT2LMHeadModel(GPT2Config(n_embd=8, n_head=1, n_layer=1)))
+        >>> tokens = torch.tensor([[5, 11, 7]])
+        >>> output = model(tokens, labels=tokens)
+        >>> output.loss.shape, output.logits
+        (torch.Size([]), None)
     """
     causal, kept_group = _unwrapped(model), KeptGroup(group)
     earlier = getattr(getattr(causal, "loss_function", None), "__self__", None)

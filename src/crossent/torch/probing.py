@@ -19,7 +19,7 @@ from crossent.torch.sharding import is_linear
 
 
 class UnsupportedModelError(CrossentError):
-    """A model whose logits a `Head` cannot stand in for."""
+    """A model whose logits a `Head` cannot replace."""
 
 
 class OutputLayer(NamedTuple):

@@ -21,10 +21,19 @@ from crossent.torch.tiles import Tile, TileSource
 
 
 class TopK(NamedTuple):
-    """A teacher's k likeliest outcomes for each token, in two tensors of shape (..., k).
+    """A teacher that was stored as its k likeliest outcomes for each token.
 
-    Whatever probability they leave is taken as one more outcome, for teacher and student alike.
-    The result of `logits.log_softmax(-1).topk(k)` fits as it is: `TopK(*result)`.
+    The outcomes that are not listed count as one, for teacher and student alike, and a temperature
+    applies to those k + 1. Where their mass is too small to show in the stored numbers, it is taken
+    as the most that the rounding and the least listed probability allow.
+
+    Attributes:
+        log_probabilities: Of shape (..., k).
+        indices: Distinct outcomes, of shape (..., k).
+
+    Examples:
+        >>> TopK(*torch.randn(4, 1000).log_softmax(-1).topk(20)).indices.shape
+        torch.Size([4, 20])
     """
 
     log_probabilities: Tensor

@@ -1,4 +1,4 @@
-"""What a model's logits say of each token, and how far they are from a teacher's."""
+"""Statistics for each token, and the distillation loss."""
 
 from __future__ import annotations
 
@@ -21,14 +21,19 @@ _DIRECTIONS = {"forward": "kl", "reverse": "reverse_kl"}
 
 
 class TokenStats(NamedTuple):
-    """Each token's statistics, in nats, in at least float32. All are 0 for an ignored token."""
+    """Each token's statistics, in nats and in at least float32. All are 0 for an ignored token.
+
+    Attributes:
+        nll: −log of the target's probability, or None without a target.
+        entropy: The entropy of the model's distribution.
+        logsumexp: The logarithm of the softmax's normaliser.
+        kl: The KL to the teacher, or None without one.
+    """
 
     nll: Tensor | None
-    """−log of the target's probability; None without a target."""
     entropy: Tensor
     logsumexp: Tensor
     kl: Tensor | None
-    """KL to the teacher; None without one."""
 
 
 def token_stats(
@@ -40,15 +45,29 @@ def token_stats(
     ignore_index: int = -100,
     softcap: float | None = None,
 ) -> TokenStats:
-    """Each token's NLL, entropy, log-sum-exp and KL to a teacher, all differentiable.
+    """Each token's NLL, entropy, log-sum-exp and KL to a teacher, in one sweep and differentiable.
 
-    The outcomes lie on the last axis of `logits`. The KL is KL(teacher ‖ model), or with
-    `direction="reverse"` KL(model ‖ teacher).
+    Args:
+        logits: Of shape (..., outcomes), or a `Head`.
+        target: Class indices of shape (...). They are not shifted.
+        teacher: Logits of the same shape, a `Head` of any width, or a `TopK`.
+        direction: "forward" for KL(teacher ‖ model), or "reverse" for KL(model ‖ teacher).
+        ignore_index: All the statistics of a token with this target are 0.
+        softcap: First takes `logits` to softcap·tanh(logits/softcap).
 
-    >>> import torch
-    >>> stats = token_stats(torch.tensor([[0.0, 0.0], [0.0, -9.0]]), torch.tensor([0, 1]))
-    >>> stats.nll, stats.entropy
-    (tensor([0.6931, 9.0001]), tensor([0.6931, 0.0012]))
+    Returns:
+        The statistics in nats, each of shape (...).
+
+    Raises:
+        ShapeError: The shapes do not fit together.
+        LabelError: A target or an index of a `TopK` is out of range, on the CPU.
+        CrossentError: An option is out of range, or a tensor is a `DTensor`.
+
+    Examples:
+        >>> import torch
+        >>> stats = token_stats(torch.tensor([[0.0, 0.0], [0.0, -9.0]]), torch.tensor([0, 1]))
+        >>> stats.nll, stats.entropy
+        (tensor([0.6931, 9.0001]), tensor([0.6931, 0.0012]))
     """
     batch = TokenBatch.labelled(logit_rows(logits, "logits", softcap), target, ignore_index)
     kl, names = _divergence(direction), ["entropy", "logsumexp"]
@@ -75,16 +94,40 @@ def distillation_loss(
     token_count: Tensor | float | None = None,
     group: ProcessGroup | None = None,
 ) -> Tensor:
-    """(1 − hard_weight)·temperature²·KL + hard_weight·NLL, with the outcomes on the last axis.
+    """Knowledge distillation: (1 − hard_weight)·temperature²·KL + hard_weight·NLL.
 
-    The KL is between the two sets of logits, each divided by the temperature: KL(teacher ‖
-    student), or with `direction="reverse"` KL(student ‖ teacher). The NLL is that of `target`, at
-    temperature 1. `hard_weight` is 0.5 if there is a target, and tokens whose target is
-    `ignore_index` count for neither term. The teacher gets no gradient.
+    The KL is between the two sets of logits, each divided by the temperature. The NLL is that of
+    `target`, at temperature 1. The teacher gets no gradient.
 
-    >>> import torch
-    >>> distillation_loss(torch.tensor([[0.9, 0.1]]).log(), teacher=torch.zeros(1, 2))
-    tensor(0.5108)
+    Args:
+        student: Logits of shape (..., outcomes), or a `Head`.
+        teacher: Logits of the same shape, a `Head` of any width, or a `TopK`.
+        target: Class indices of shape (...).
+        temperature: A positive number.
+        direction: "forward" for KL(teacher ‖ student), or "reverse" for KL(student ‖ teacher).
+        hard_weight: From 0 to 1: by default 0.5 if there is a target. At 0, the target only says
+            which tokens to ignore.
+        ignore_index: Tokens with this target count for neither term.
+        reduction: "mean", "sum" or "none".
+        token_weight: As in `cross_entropy`, of shape (...).
+        token_count: As in `cross_entropy`.
+        group: As in `cross_entropy`.
+
+    Returns:
+        The loss in nats: a scalar, or with `reduction="none"` a tensor of shape (...).
+
+    Raises:
+        ShapeError: The shapes do not fit together.
+        LabelError: A target or an index of a `TopK` is out of range, on the CPU.
+        CrossentError: An option is out of range, or `hard_weight` is given without a target.
+
+    Examples:
+        >>> import torch
+        >>> distillation_loss(torch.tensor([[0.9, 0.1]]).log(), teacher=torch.zeros(1, 2))
+        tensor(0.5108)
+
+    References:
+        Hinton, Vinyals and Dean, "Distilling the Knowledge in a Neural Network", 2015.
     """
     if hard_weight is None:
         hard_weight = 0.0 if target is None else 0.5

@@ -77,6 +77,10 @@ def test_where_no_cache_can_be_written():
     """)
 
 
+def test_where_numba_is_switched_off():
+    run_python("check()", NUMBA_DISABLE_JIT="1")
+
+
 def test_on_a_processor_without_wide_vectors(tmp_path):
     run_python(
         """

@@ -40,6 +40,8 @@ _TASKS_PER_THREAD = 8
 
 
 def supports(arrays: list[Any]) -> bool:
+    if numba.config.DISABLE_JIT:
+        return False
     return CONVERTS_FLOAT16 or all(dtype_name(array) != "float16" for array in arrays)
 
 

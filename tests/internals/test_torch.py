@@ -1,0 +1,118 @@
+"""Each of these fails if PyTorch changes the private part that a function relies on."""
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch import distributed, nn  # noqa: E402
+from torch.autograd import forward_ad  # noqa: E402
+from world import LOOPBACK  # noqa: E402
+
+from crossent.internals import torch as internals  # noqa: E402
+
+
+def seen_by(transform, question):
+    """What `question` says of the tensor that a transform passes to its function."""
+    answers = []
+    transform(lambda x: answers.append(question(x)) or x.sum())(torch.ones(2))
+    return answers[0]
+
+
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.vmap])
+def test_function_transforms_are_noticed(transform):
+    assert seen_by(transform, lambda x: internals.is_transformed())
+    assert not seen_by(transform, internals.is_concrete)
+    assert not internals.is_transformed()
+
+
+def test_forward_mode_is_noticed():
+    with forward_ad.dual_level():
+        assert internals.is_transformed()
+
+
+def test_a_traced_tensor_is_not_concrete():
+    class Asks(nn.Module):
+        def forward(self, x):
+            answers.append(internals.is_concrete(x))
+            return x + 1
+
+    answers = [internals.is_concrete(torch.ones(2))]
+    torch.export.export(Asks(), (torch.ones(2),), strict=False)
+    assert answers == [True, False]
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_batched_gradients_are_noticed(batched):
+    x, answers = torch.ones(2, requires_grad=True), []
+    y = 2 * x
+    y.register_hook(lambda grad: answers.append(internals.is_batched_gradient(grad)))
+    torch.autograd.grad(y, x, torch.eye(2) if batched else torch.ones(2), is_grads_batched=batched)
+    assert answers == [batched]
+
+
+def test_an_assertion_survives_compiling():
+    @torch.compile(backend="aot_eager", fullgraph=True)
+    def positive(x):
+        internals.assert_in_graph((x > 0).all(), "not positive")
+        return x + 1
+
+    positive(torch.ones(2))
+    with pytest.raises(RuntimeError, match="not positive"):
+        positive(torch.zeros(2))
+
+
+def test_views_and_compiled_modules_lead_to_their_originals():
+    layer = nn.Linear(2, 3)
+    assert internals.view_base(layer.weight.T) is internals.view_base(layer.weight) is layer.weight
+    assert internals.uncompiled(torch.compile(layer)) is internals.uncompiled(layer) is layer
+
+
+def test_the_tables_are_those_that_a_module_uses():
+    layer = nn.BatchNorm1d(2, affine=False)
+    layer.gain = nn.Parameter(torch.ones(2))
+    before, after = layer.register_forward_pre_hook(print), layer.register_forward_hook(print)
+    internals.forward_pre_hooks(layer)[before.id] = lambda module, args: torch.ones(3, 2)
+    internals.forward_hooks(layer)[after.id] = lambda module, args, output: args[0].sum()
+    assert layer(None) == 6
+    for table, name in list(internals.tensor_slots(layer)):
+        table[name] = None
+    assert not layer.state_dict()
+
+
+@pytest.fixture
+def one_rank(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", LOOPBACK["GLOO_SOCKET_IFNAME"])
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    yield distributed.init_device_mesh("cpu", (1,))
+    distributed.destroy_process_group()
+
+
+def test_what_fsdp_does_to_a_model_is_noticed(one_rank):
+    from torch.distributed.fsdp import fully_shard
+
+    model = nn.Sequential(nn.Linear(2, 2))
+    asked = [(internals.is_under_fsdp, model), (internals.is_under_fsdp, model[0])]
+    assert not any(question(each) for question, each in asked)
+    assert not internals.is_dtensor(model[0].weight)
+    assert not internals.is_from_distributed(type(model))
+    fully_shard(model, mesh=one_rank)
+    assert all(question(each) for question, each in asked)
+    assert internals.is_dtensor(model[0].weight)
+    hooks = [*internals.forward_pre_hooks(model).values(), *internals.forward_hooks(model).values()]
+    assert [internals.is_from_distributed(each) for each in (type(model), *hooks)] == [True] * 3
+
+
+def test_a_replicated_module_is_noticed(one_rank):
+    from torch.distributed._composable.replicate_with_fsdp import replicate
+
+    mesh = distributed.init_device_mesh("cpu", (1,), mesh_dim_names=("replicate",))
+    assert internals.is_under_fsdp(replicate(nn.Linear(2, 2), mesh=mesh))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_onednn_multiplies_plain_and_packed_weights():
+    inputs, layer = torch.randn(5, 16), nn.Linear(16, 32).requires_grad_(False)
+    for weight in (layer.weight, internals.onednn_pack(layer.weight, 5)):
+        torch.testing.assert_close(
+            internals.onednn_linear(inputs, weight, layer.bias), layer(inputs)
+        )
