@@ -26,7 +26,7 @@ from pathlib import Path
 import numpy as np
 from timing import duration, print_header, print_row
 
-from crossent.coding.compression.encoding import DEFAULT_CONTEXT
+from crossent.coding.compression.codec import DEFAULT_CONTEXT
 from crossent.lm.defaults import DEFAULT_MODEL
 
 SSE_ONE_THREAD = {

@@ -8,6 +8,10 @@ from pathlib import Path
 
 import pytest
 from command import as_json, printed, refusal, run
+
+pytest.importorskip("transformers")
+pytest.importorskip("constriction")
+
 from compressing import TEXT, parsed, saved_model, with_header
 
 from crossent import CompressionError, coding
@@ -106,8 +110,8 @@ def test_nothing_is_in_the_folder_while_the_work_goes_on(monkeypatch):
 
 
 def test_a_file_past_the_limit_is_refused_before_it_is_read(monkeypatch):
-    monkeypatch.setattr(api.files, "convert", pytest.fail)
-    monkeypatch.setattr("crossent.coding.compression.container.MOST_BYTES", 499)
+    monkeypatch.setattr(api, "_convert_file", pytest.fail)
+    monkeypatch.setattr("crossent.coding.compression.container.MAX_BYTES", 499)
     assert "has 500 bytes, and the limit is 499" in refusal("compress", "noise")
 
 
@@ -128,7 +132,9 @@ def test_a_failure_leaves_no_file_and_keeps_the_old_one(model):
     assert "cannot decompress cut.xent: it is cut short" in refusal(
         "decompress", "cut.xent", *model
     )
-    assert "needs the model tiny" in refusal("decompress", "a.txt.xent", "-o", "new")
+    assert "needs the model tiny" in (said := refusal("decompress", "a.txt.xent", "-o", "new"))
+    assert "with --model." in said
+    assert "--context is 129" in refusal("compress", "a.txt", *model, "-o", "new", "--context", 129)
     assert "tolerance" in refusal("decompress", "wrong.xent", *model, "-o", "noise", "-f")
     assert files() == before
 

@@ -9,6 +9,9 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 from command import as_json, printed, refusal, run
+
+pytest.importorskip("transformers")
+
 from tiny_models import model, prose, saved, tokenizer
 
 from crossent import CrossentError, text
@@ -108,6 +111,10 @@ def test_a_prompt_field_is_not_scored(tiny, folder, monkeypatch):
         ("rows.jsonl --field list", "row 1 of rows.jsonl holds list, not text"),
         ("rows.jsonl --prompt-field text", "--prompt-field needs --field"),
         ("cat.txt --encoding runic", "there is no encoding 'runic'"),
+        ("cat.txt --protocol sliding", "--protocol must be rolling or hf"),
+        ("cat.txt --context 33", "--context is 33"),
+        ("cat.txt --dtype int8", "--dtype must be float32"),
+        ("cat.txt --encoding ascii", "as in --encoding cp1252 or --encoding utf-16"),
         ("cat.txt --tokens cat.txt", "it is an input"),
         (". --html cat.txt", "it is an input"),
         ("cat.txt --tokens a.csv --words a.csv", "two outputs"),
@@ -162,5 +169,7 @@ def test_an_object_among_texts_is_not_scored_as_its_source(value, kind, tiny, fo
 
 def test_options_that_would_have_no_effect_are_refused(tiny, folder):
     (folder / "local").symlink_to(tiny[1])
-    assert "need --against" in refusal("text", "cat.txt", *tiny, "--against-dtype", "float16")
+    assert "--against-dtype needs --against" in refusal(
+        "text", "cat.txt", *tiny, "--against-dtype", "float16"
+    )
     assert "has no revisions" in refusal("text", "cat.txt", "--model", "local@abc")

@@ -3,10 +3,13 @@
 import pyarrow.parquet
 import pytest
 from browser import PHONE, fits_the_screen, open_page  # noqa: F401
+
+pytest.importorskip("transformers")
+
 from tiny_models import model, prose, tokenizer
 
 from crossent import text
-from crossent.text import heat_map
+from crossent.text import summary
 
 HOSTILE = "the </script><img src=x onerror=alert(1)> cat"
 
@@ -44,6 +47,6 @@ def test_a_long_text_is_coloured_only_near_the_view(open_page, tmp_path):  # noq
 
 
 def test_the_page_says_when_it_holds_only_the_start(monkeypatch):
-    monkeypatch.setattr(heat_map, "MOST_TOKENS", 10)
+    monkeypatch.setattr(summary, "MAX_EXCERPT_TOKENS", 10)
     result = score(prose(50))
     assert f"the first 10 of {result.tokens} tokens" in result.to_html()

@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+
+pytest.importorskip("transformers")
+
 import torch
 from tiny_models import ids_of, model, prose, rolling_forecasts, saved, surprises, tokenizer
 
 from crossent import text
-from crossent.text import batches
+from crossent.text import scorer
 
 TEXT = prose(60)
 IDS = ids_of(TEXT)
@@ -66,7 +69,7 @@ def test_a_model_against_itself_in_another_type():
 
 
 def test_other_vocabularies_are_compared_in_bits_per_byte_in_one_pass(tmp_path, monkeypatch):
-    monkeypatch.setattr(batches, "POOL_TOKENS", 200)
+    monkeypatch.setattr(scorer, "POOL_TOKENS", 200)
     texts, other = [prose(words, seed=words) for words in (300, 5, 80)], saved(tmp_path, "pieces")
     result, theirs = score(model(), iter(texts), against=other), text.score(other, texts)
     found = result.against

@@ -5,23 +5,26 @@ import os
 import signal
 from pathlib import Path
 
-import pandas as pd
 import pytest
+
+pytest.importorskip("transformers")
+
+import pandas as pd
 import tiny_models
 from clusters import cluster, eventually, needs_proc, tasks, to_rounding
 from command import as_json, refusal
 from tiny_models import prose
 
 from crossent import CrossentError
-from crossent.text import distributed, heat_map, score
+from crossent.text import distributed, report, score, summary
 from crossent.units import NATS
 
 DOCUMENTS = [prose(40 * (number % 7), number) for number in range(60)]
 # Imports what a run needs, and notes each model that the worker loads.
 WATCH = """
-from crossent.text import planning
-planning.loads, load = [], planning.load_model
-planning.load_model = lambda name, *others: planning.loads.append(name) or load(name, *others)
+from crossent.text import run
+run.loads, load = [], run.load_model
+run.load_model = lambda name, *others: run.loads.append(name) or load(name, *others)
 """
 
 
@@ -56,21 +59,21 @@ def on_workers(client, expression):
 
 
 @pytest.fixture
-def shares(monkeypatch):
-    """The shares that runs give out."""
-    seen, cut = [], distributed.shares
-    monkeypatch.setattr(distributed, "shares", lambda *a: (seen.append(s) or s for s in cut(*a)))
+def shards(monkeypatch):
+    """The shards that runs give out."""
+    seen, cut = [], distributed.shards
+    monkeypatch.setattr(distributed, "shards", lambda *a: (seen.append(s) or s for s in cut(*a)))
     return seen
 
 
 @pytest.mark.parametrize("name", ["all.jsonl", "all.parquet"])
-def test_one_file_of_records_spreads_and_stays_on_disk(client, shares, name):
+def test_one_file_of_records_spreads_and_stays_on_disk(client, shards, name):
     command = ["text", records(name), "--model", "model", "--field", "answer"]
     command += ["--prompt-field", "question", "--stride", "20"]
     there = as_json(*command, "--scheduler", client.scheduler.address)
     assert there == to_rounding(as_json(*command), 1e-4)
-    assert len(shares) > 4
-    assert "cat" not in repr(shares)
+    assert len(shards) > 4
+    assert "cat" not in repr(shards)
 
 
 @pytest.mark.parametrize("kind", ["bytes", "pieces"])
@@ -84,36 +87,36 @@ def test_a_folder_against_another_model(client, kind):
     assert there.to_dict() == same(score("model", Path("docs"), against=other))
 
 
-def test_one_long_document_spreads(client, shares):
+def test_one_long_document_spreads(client, shards):
     Path("book.txt").write_bytes(prose(24_000).encode())
     texts = ["It sat", Path("book.txt"), ("the cat", " sat")]
     there = score("model", texts, stride=16, client=client)
-    assert [share.first for share in shares] == [1, 2, 2, 3]
+    assert [shard.first for shard in shards] == [1, 2, 2, 3]
     assert there.to_dict() == same(score("model", texts, stride=16))
 
 
 def test_strings_from_a_generator_and_their_heat_map(client, monkeypatch):
-    monkeypatch.setattr(heat_map, "MOST_TOKENS", 15_000)
+    monkeypatch.setattr(summary, "MAX_EXCERPT_TOKENS", 15_000)
     there, here = (score("model", iter(DOCUMENTS * 2), client=each) for each in (client, None))
     assert there.to_dict() == same(here)
     assert here.tokens > 15_000
-    ours, theirs = (each._excerpt._marked(NATS, 1.0) for each in (here, there))
+    ours, theirs = (report._marked(each._excerpt, NATS, 1.0) for each in (here, there))
     assert (ours.pieces, ours.headings) == (theirs.pieces, theirs.headings)
 
 
 def test_each_worker_loads_a_model_once_until_it_changes(client):
-    folder, threads = str(Path("model").absolute()), "worker.torch.get_num_threads()"
+    folder, threads = str(Path("model").absolute()), "distributed.torch.get_num_threads()"
     before = on_workers(client, threads)
     first = score("model", DOCUMENTS, client=client)
     score("model", DOCUMENTS, context=16, client=client)
-    assert [loads.count(folder) for loads in on_workers(client, "planning.loads").values()] == [
+    assert [loads.count(folder) for loads in on_workers(client, "run.loads").values()] == [
         1,
         1,
     ]
     tiny_models.saved("model", seed=5)
     second = score("model", DOCUMENTS, client=client)
     assert second.total == pytest.approx(score("model", DOCUMENTS).total) != first.total
-    assert [*on_workers(client, "worker._models.__len__()").values()] == [1, 1]
+    assert [*on_workers(client, "distributed._models.__len__()").values()] == [1, 1]
     assert on_workers(client, threads) == before
 
 
@@ -134,10 +137,20 @@ def test_errors_are_those_of_one_machine(client, capfd):
     assert "Traceback" not in capfd.readouterr().err
 
 
+def test_a_workers_error_names_an_option_in_the_command(client):
+    Path("a.txt").write_text("the cat")
+    command = ["text", "a.txt", "--model", "model", "--scheduler", client.scheduler.address]
+    assert "--stride is 40" in refusal(*command, "--stride", 40)
+    with pytest.raises(CrossentError, match="stride= is 40"):
+        score("model", "the cat", stride=40, client=client)
+
+
 def test_what_workers_cannot_do_is_refused(client):
     Path("a.txt").write_text("the cat")
     command = ["text", "--model", "model", "--scheduler", client.scheduler.address]
-    assert "line for each token" in refusal(*command, "a.txt", "--tokens", "out.csv")
+    assert "--tokens writes a line for each token" in refusal(
+        *command, "a.txt", "--tokens", "out.csv"
+    )
     assert "line for each word" in refusal(*command, "a.txt", "--words", "out.csv")
     assert "standard input can be read only here" in refusal(*command, "-")
     with pytest.raises(CrossentError, match="save_pretrained"):
@@ -155,14 +168,14 @@ def test_a_file_or_a_model_that_the_workers_cannot_see(client):
 def test_a_worker_killed_in_the_middle_loses_no_document(client):
     processes, lost = client.run(os.getpid), []
 
-    def owners_of_shares():
-        given = (each for key, each in tasks(client).items() if key[0] == "crossent-score_share")
+    def owners_of_shards():
+        given = (each for key, each in tasks(client).items() if key[0] == "crossent-score_shard")
         return [owners[0] for _, owners in given if owners]
 
     def documents():
-        """The first shares are given out, and none is merged, by the time this reaches the kill."""
+        """The first shards are given out, and none is merged, by the time this reaches the kill."""
         yield from DOCUMENTS * 3
-        lost.extend(eventually(owners_of_shares))
+        lost.extend(eventually(owners_of_shards))
         os.kill(processes[lost[0]], signal.SIGKILL)
         yield from DOCUMENTS
 

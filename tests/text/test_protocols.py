@@ -3,6 +3,9 @@
 import math
 
 import pytest
+
+pytest.importorskip("transformers")
+
 import torch
 import transformers
 from hypothesis import given, settings
@@ -19,7 +22,7 @@ from tiny_models import (
 )
 
 from crossent import CrossentError, text
-from crossent.text import batches, documents, tokenising
+from crossent.text import corpus, scorer
 
 LM, TEXT = model(), prose(30)
 
@@ -89,9 +92,9 @@ def test_batches_pools_chunks_padding_and_order_change_nothing(monkeypatch):
     expected = score(texts)
     monkeypatch.setattr(tokenizer(), "padding_side", "left")
     results = [score(texts, batch_size=size) for size in (1, 1000)] + [score(texts[::-1])]
-    monkeypatch.setattr(batches, "POOL_TOKENS", 300)
-    monkeypatch.setattr(documents, "CHUNK", 100)
-    monkeypatch.setattr(tokenising, "MARGIN", 10)
+    monkeypatch.setattr(scorer, "POOL_TOKENS", 300)
+    monkeypatch.setattr(corpus, "CHUNK", 100)
+    monkeypatch.setattr("crossent.text.tokens.MARGIN", 10)
     for result in [*results, score(iter(texts))]:
         assert (result.tokens, result.bytes) == (expected.tokens, expected.bytes)
         assert (result.total, *result.interval) == pytest.approx(
@@ -148,15 +151,17 @@ def test_a_tokenizer_without_offsets_works():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"protocol": "sliding"}, "--protocol must be rolling or hf"),
-        ({"context": 33}, "reads at most 32 tokens"),
+        ({"protocol": "sliding"}, "protocol= must be rolling or hf"),
+        ({"context": 33}, "context= is 33, but .* reads at most 32 tokens"),
         ({"context": 1, "protocol": "hf"}, "context= must be a whole number of at least 2"),
-        ({"context": 8, "stride": 9}, "would skip text"),
+        ({"context": 8, "stride": 9}, "stride= is 9, which would skip text"),
         ({"batch_size": 0}, "batch_size= must be"),
         ({"stride": 1.5}, "stride= must be"),
-        ({"dtype": "int8"}, "--dtype must be float32"),
+        ({"dtype": "int8"}, "dtype= must be float32"),
         ({"device": "abacus"}, "cannot use the device abacus"),
-        ({"base": 10}, "base must be"),
+        ({"against_dtype": "float16"}, "against_dtype= needs against="),
+        ({"prompt_field": "question"}, "prompt_field= needs field="),
+        ({"base": 10}, "base= must be"),
     ],
 )
 def test_bad_options_are_named(options, message):

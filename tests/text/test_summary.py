@@ -6,9 +6,11 @@ from operator import add
 import numpy as np
 import pytest
 
+pytest.importorskip("transformers")
+
 from crossent.stats.intervals import from_clusters
-from crossent.text.records import TOKEN
-from crossent.text.summary import MOST_CUTS, read_tally, summarise
+from crossent.text.summary import MAX_CUTS, read_tally, summarise
+from crossent.text.tokens import TOKEN
 
 
 def made_up(surprise, documents=1):
@@ -21,7 +23,7 @@ def made_up(surprise, documents=1):
 
 
 def summary(tokens):
-    return summarise(tokens, unknown=None, paired=False)
+    return summarise(tokens, unknown_id=None, paired=False)
 
 
 @pytest.mark.parametrize("documents", [1, 5, 100])
@@ -29,7 +31,7 @@ def test_summaries_add_in_any_order_and_stay_small(documents):
     tokens = made_up(np.random.default_rng(0).exponential(3, 20_000), documents)
     parts = [summary(part) for part in np.array_split(tokens, 37)]
     numbers, sums = summary(tokens).stretches.read()
-    assert max(documents, MOST_CUTS / 2) <= len(numbers) <= documents + MOST_CUTS
+    assert max(documents, MAX_CUTS / 2) <= len(numbers) <= documents + MAX_CUTS
     for total in (reduce(add, parts), reduce(add, parts[::-1])):
         assert total.stretches.read()[1].surprise == pytest.approx(sums.surprise)
         _, (counts, nats) = read_tally(total.positions)

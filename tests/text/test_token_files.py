@@ -5,6 +5,9 @@ from itertools import pairwise
 
 import pyarrow.parquet
 import pytest
+
+pytest.importorskip("transformers")
+
 import torch
 from tiny_models import (
     ids_of,
@@ -17,7 +20,7 @@ from tiny_models import (
 )
 
 from crossent import CrossentError, text
-from crossent.text import batches
+from crossent.text import scorer
 
 
 @pytest.fixture
@@ -74,7 +77,7 @@ def test_a_words_surprisal_includes_that_it_ends_there(written, kind, spaces):
 def test_words_cross_windows_and_pools_and_change_no_figure(written, monkeypatch):
     texts = [prose(150), " \n", "a", prose(9, seed=1) + "\n"]
     _, whole = written("words", texts)
-    monkeypatch.setattr(batches, "POOL_TOKENS", 1)
+    monkeypatch.setattr(scorer, "POOL_TOKENS", 1)
     result, rows = written("words", texts)
     assert rows["word"] == " ".join(texts).split()
     places = zip(rows["document"], rows["start"], rows["end"], strict=True)

@@ -4,14 +4,14 @@ from typing import Annotated
 
 from typer import Argument
 
-from crossent.cli.compress import Force, report_of, target
-from crossent.cli.models import Device, Tokenizer, quieten_transformers
+from crossent.cli.compress import Force, output_option, report_output
 from crossent.cli.options import AlwaysBits, Html, Json, valued
+from crossent.cli.text import Device, Tokenizer, quieten_transformers
 
 
 def decompress(
     file: Annotated[str, Argument(metavar="FILE", help="A compressed file, or - for stdin.")],
-    out: Annotated[str | None, target("FILE without .xent")] = None,
+    out: Annotated[str | None, output_option("FILE without .xent")] = None,
     force: Force = False,
     model: Annotated[
         str | None, valued("--model", "NAME", "The file's model, if it is not the default.")
@@ -26,12 +26,12 @@ def decompress(
     bits: AlwaysBits = False,
 ) -> None:
     """Restore a compressed file exactly, or write nothing."""
-    from crossent.coding.compression import api, files
+    from crossent.coding.compression import api
 
-    out = out or files.original_name(file)
-    output = report_of(file, out, force, json, html)
+    out = out or api.original_name(file)
+    output = report_output(file, out, force, json, html)
     quieten_transformers()
     result = api.decompress_file(
         file, out, model, force=force, tokenizer=tokenizer, batch_size=batch_size, device=device
     )
-    output.show(result, printing=not files.is_standard_output(out))
+    output.show(result, printing=not api.is_standard_output(out))

@@ -1,15 +1,27 @@
 """`crossent text`: judge a language model on text."""
 
 import glob
+import os
+import sys
 from math import e
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from crossent.cli.models import Device, Model, Tokenizer, quieten_transformers
 from crossent.cli.options import Bits, Encoding, Html, Json, Out, Output, valued
 from crossent.lm.defaults import DEFAULT_MODEL
+
+# The options of every command that loads a language model.
+Model = Annotated[
+    str, valued("--model", "NAME", "A causal model: a name, NAME@REVISION or a folder.")
+]
+Tokenizer = Annotated[
+    str | None, valued("--tokenizer", "NAME", "For a model that was saved without one.")
+]
+Device = Annotated[
+    str | None, valued("--device", "NAME", "Such as cpu or cuda:1; by default, the best.")
+]
 
 
 def text(
@@ -98,3 +110,17 @@ def text(
         client=scheduler,
     )
     output.show(result)
+
+
+def quieten_transformers() -> None:
+    """Turn off Transformers' warnings, and its progress bars unless stderr is a terminal.
+
+    It reads the environment when it is imported, which a command may never need to do.
+    """
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    if transformers := sys.modules.get("transformers"):
+        transformers.logging.set_verbosity_error()
+        if not sys.stderr.isatty():
+            transformers.logging.disable_progress_bar()

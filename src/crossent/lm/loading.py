@@ -1,23 +1,23 @@
-"""Models and tokenizers by name, from a folder or from memory. No pickle or remote code runs."""
+"""Load models and tokenizers from the Hub, a folder or memory. No pickle or remote code runs."""
 
 import copy
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import transformers
 
-from crossent.errors import CrossentError, first_line
+from crossent.errors import CrossentError, first_line, parameter
+from crossent.internals.transformers import resolve_revision
 from crossent.report import listed
 
 DTYPES = ("float32", "bfloat16", "float16", "float64")
 
 
-class Loaded(NamedTuple):
-    """A model, what to call it, and where its tokenizer would be."""
+class LoadedModel(NamedTuple):
+    """A Transformers model, its display name and commit, and the `source` of its tokenizer."""
 
     module: Any
     name: str
@@ -25,8 +25,11 @@ class Loaded(NamedTuple):
     source: str | None
 
 
-def load_model(model: Any, device: Any, dtype: Any) -> Loaded:
-    """A model by name is loaded in float32 on the best device. One in memory stays as it is."""
+def load_model(model: Any, device: Any, dtype: Any) -> LoadedModel:
+    """Load a model by name or from a folder, by default in float32 on the best device.
+
+    A model in memory is used as it is, or copied if `device` or `dtype` would change it.
+    """
     device, dtype = _device(device), _dtype(dtype)
     if isinstance(model, str | os.PathLike):
         best = torch.accelerator.current_accelerator(check_available=True)
@@ -36,15 +39,19 @@ def load_model(model: Any, device: Any, dtype: Any) -> Loaded:
             f"model must be a name, a folder or a Transformers model, not {type(model).__name__}"
         )
     source = getattr(model.config, "name_or_path", "") or None
-    return Loaded(_converted(model, device, dtype), source or type(model).__name__, None, source)
+    return LoadedModel(
+        _converted(model, device, dtype), source or type(model).__name__, None, source
+    )
 
 
-def tokenizer_of(loaded: Loaded, chosen: Any) -> Any:
+def tokenizer_of(loaded: LoadedModel, chosen: Any) -> Any:
     """The tokenizer that the caller chose, or else the model's own."""
     if chosen is None and loaded.source is None:
         raise CrossentError(
-            f"this {loaded.name} has no name to find its tokenizer by. Pass tokenizer=, or for "
-            "a model to compare with, against_tokenizer="
+            f"this {loaded.name} has no name to find its tokenizer by. Pass "
+            + parameter("tokenizer")
+            + ", or for a model to compare with, "
+            + parameter("against_tokenizer")
         )
     return load_tokenizer(loaded.source if chosen is None else chosen)
 
@@ -57,25 +64,23 @@ def load_tokenizer(tokenizer: Any) -> Any:
                 + type(tokenizer).__name__
             )
         return tokenizer
-    name, revision = _split(os.fspath(tokenizer))
-    with _explaining(f"the tokenizer of {name}"):
+    name, revision = _parse_source(os.fspath(tokenizer))
+    with _load_errors(f"the tokenizer of {name}"):
         loaded = transformers.AutoTokenizer.from_pretrained(
             name, revision=revision, trust_remote_code=False
         )
-    # Given only a model's configuration, Transformers makes a tokenizer with no words in it.
+    # Given only a model's configuration, Transformers makes a tokenizer with no vocabulary.
     if not loaded("a", add_special_tokens=False)["input_ids"] or loaded.vocab_size < 8:
-        raise CrossentError(f"{name} has no tokenizer. Name one with --tokenizer")
+        raise CrossentError(f"{name} has no tokenizer. Name one with " + parameter("tokenizer"))
     return loaded
 
 
-def _from_files(source: str, device: torch.device | None, dtype: torch.dtype) -> Loaded:
-    name, revision = _split(source)
-    with _explaining(f"the model {name}"):
+def _from_files(source: str, device: torch.device | None, dtype: torch.dtype) -> LoadedModel:
+    name, revision = _parse_source(source)
+    with _load_errors(f"the model {name}"):
         if not os.path.isdir(name):
-            # A snapshot's folder is named after its commit.
-            config = transformers.utils.cached_file(name, "config.json", revision=revision)
-            revision = Path(config).parent.name
-        module, loading = transformers.AutoModelForCausalLM.from_pretrained(
+            revision = resolve_revision(name, revision)
+        module, info = transformers.AutoModelForCausalLM.from_pretrained(
             name,
             revision=revision,
             dtype=dtype,
@@ -83,16 +88,16 @@ def _from_files(source: str, device: torch.device | None, dtype: torch.dtype) ->
             trust_remote_code=False,
             output_loading_info=True,
         )
-    if missing := sorted(loading["missing_keys"]):
+    if missing := sorted(info["missing_keys"]):
         raise CrossentError(
             f"{name} is not a whole causal model: it has no weights for {listed(missing, 3)}"
         )
     pinned = f"{name}@{revision}" if revision else name
-    return Loaded(module.to(device) if device else module, name, revision, pinned)
+    return LoadedModel(module.to(device) if device else module, name, revision, pinned)
 
 
-def _split(source: str) -> tuple[str, str | None]:
-    """A folder, or NAME@REVISION."""
+def _parse_source(source: str) -> tuple[str, str | None]:
+    """The folder or Hub name, and the revision of NAME@REVISION if there is one."""
     path = os.path.expanduser(source)
     if os.path.isdir(path):
         return path, None
@@ -113,10 +118,10 @@ def _converted(model: Any, device: torch.device | None, dtype: torch.dtype | Non
     if not moves and (dtype is None or types <= {dtype}):
         return model
     model = copy.deepcopy(model).to(device)
-    # Buffers keep their type, as in `from_pretrained`: rotary frequencies need their digits.
-    for parameter in model.parameters():
-        if parameter.is_floating_point():
-            parameter.data = parameter.data.to(dtype)
+    # Buffers keep their type, as in `from_pretrained`: rotary frequencies need full precision.
+    for weights in model.parameters():
+        if weights.is_floating_point():
+            weights.data = weights.data.to(dtype)
     return model
 
 
@@ -132,12 +137,15 @@ def _device(device: Any) -> torch.device | None:
 def _dtype(dtype: Any) -> torch.dtype | None:
     name = str(dtype).removeprefix("torch.")
     if dtype is not None and name not in DTYPES:
-        raise CrossentError(f"--dtype must be {listed(DTYPES, last='or')}, not {name!r}")
+        raise CrossentError(
+            parameter("dtype") + f" must be {listed(DTYPES, last='or')}, not {name!r}"
+        )
     return None if dtype is None else getattr(torch, name)
 
 
 @contextmanager
-def _explaining(what: str) -> Iterator[None]:
+def _load_errors(what: str) -> Iterator[None]:
+    """Turn any error from loading into a one-line `CrossentError`."""
     try:
         yield
     except Exception as error:  # Transformers, the hub and safetensors share no base class.

@@ -1,4 +1,4 @@
-"""A causal model as a function from windows to logits, which a `Head` stands in for if it can."""
+"""A causal language model as a function from token ids to logits, or to a `Head` for them."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from crossent.errors import CrossentError
 from crossent.lm.acceleration import accelerated
-from crossent.lm.loading import Loaded
+from crossent.lm.loading import LoadedModel
 from crossent.torch import Head
 from crossent.torch.probing import (
     OutputLayer,
@@ -24,10 +24,15 @@ _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "n_ctx
 
 
 @dataclass(frozen=True)
-class Model:
-    """A model as it was run. Only one loaded by name has a `revision`.
+class ModelInfo:
+    """Which model was run, and how.
 
-    `head` says whether it was scored through a `Head`, and not from its own logits.
+    Attributes:
+        name: Its name on the Hub, its folder, or else its class.
+        revision: The commit, if it was loaded from the Hub by name.
+        dtype: The type that it ran in, such as `"float32"`.
+        device: The device that it ran on.
+        head: Whether it was scored through a `Head`, and not from its own logits.
     """
 
     name: str
@@ -39,40 +44,47 @@ class Model:
 
 @dataclass(frozen=True, eq=False)
 class LanguageModel:
-    """A model that has been tried. Without a `layer`, it is scored from its own logits."""
+    """A Transformers model that is ready to run.
+
+    `layer` is its output layer, or None if a `Head` cannot reproduce the model's logits.
+    `vocab_size` is the number of logits, which may exceed the tokenizer's size.
+    """
 
     module: Any
-    description: Model
+    info: ModelInfo
     layer: OutputLayer | None
-    outcomes: int
+    vocab_size: int
 
     @property
-    def longest_context(self) -> int | None:
+    def max_context(self) -> int | None:
         config = self.module.config.get_text_config()
         lengths = (getattr(config, key, None) for key in _CONTEXT_KEYS)
         return next((each for each in lengths if isinstance(each, int) and each > 0), None)
 
     @property
-    def embeddings(self) -> int:
+    def known_tokens(self) -> int:
         """How many tokens it can both read and predict."""
-        known = getattr(self.module.get_input_embeddings(), "num_embeddings", self.outcomes)
-        return min(known, self.outcomes)
+        known = getattr(self.module.get_input_embeddings(), "num_embeddings", self.vocab_size)
+        return min(known, self.vocab_size)
 
-    def logits(self, inputs: Tensor, rows: Tensor, most: int) -> Iterator[Tensor | Head]:
-        """The logits at these places of the flattened inputs, at most so many rows at a time."""
+    def logits(self, inputs: Tensor, rows: Tensor, max_rows: int) -> Iterator[Tensor | Head]:
+        """The logits at some positions, in parts of shape (at most `max_rows`, vocab_size).
+
+        `inputs` is (batch, length), and `rows` indexes its flattened positions.
+        """
         module, layer = self.module, self.layer
         with trial(module), accelerated(module):
-            outputs = _hidden(module, layer, inputs) if layer else _logits(module, inputs)
+            outputs = _hidden_states(module, layer, inputs) if layer else _logits(module, inputs)
         outputs = outputs.flatten(0, 1)
-        for some in evenly(rows.to(outputs.device), most):
-            yield layer.head(outputs[some]) if layer else outputs[some]
+        for part in split_evenly(rows.to(outputs.device), max_rows):
+            yield layer.head(outputs[part]) if layer else outputs[part]
 
 
-def tried(loaded: Loaded) -> LanguageModel:
+def validated(loaded: LoadedModel) -> LanguageModel:
     """Check that the model is causal, and whether a `Head` gives its logits."""
     module, layer = loaded.module, None
-    first, second = _two_forecasts(loaded)
-    # The first two places may differ by rounding, which is little beside what the others do.
+    first, second = _probe_logits(loaded)
+    # A causal model's logits for the shared prefix differ only by rounding.
     change = (first - second).nan_to_num(0, 0, 0).abs().amax(-1)
     if change[:2].max() > max(1e-3, torch.finfo(module.dtype).eps ** 0.5) * change[2:].max():
         raise CrossentError(
@@ -80,16 +92,16 @@ def tried(loaded: Loaded) -> LanguageModel:
         )
     with suppress(UnsupportedModelError):
         layer = output_layer(module)
-    return _described(loaded, layer, first.shape[-1])
+    return _language_model(loaded, layer, first.shape[-1])
 
 
-def untried(loaded: Loaded) -> LanguageModel:
-    """For a model that will only ever be given the tokens before the one that it predicts."""
-    return _described(loaded, None, _two_forecasts(loaded).shape[-1])
+def unvalidated(loaded: LoadedModel) -> LanguageModel:
+    """Skip the checks of `validated`. Token-by-token decoding cannot see ahead in any case."""
+    return _language_model(loaded, None, _probe_logits(loaded).shape[-1])
 
 
-def _two_forecasts(loaded: Loaded) -> Tensor:
-    """The logits for two texts that begin alike."""
+def _probe_logits(loaded: LoadedModel) -> Tensor:
+    """The logits for two sequences of four tokens that share their first two."""
     module = loaded.module
     with trial(module), without_autocast(module.device):
         try:
@@ -98,21 +110,23 @@ def _two_forecasts(loaded: Loaded) -> Tensor:
             raise CrossentError(f"{loaded.name} is not a causal language model: {error}") from error
 
 
-def _described(loaded: Loaded, layer: OutputLayer | None, outcomes: int) -> LanguageModel:
+def _language_model(
+    loaded: LoadedModel, layer: OutputLayer | None, vocab_size: int
+) -> LanguageModel:
     module = loaded.module
     dtype = str(module.dtype).removeprefix("torch.")
-    description = Model(loaded.name, loaded.revision, dtype, str(module.device), layer is not None)
-    return LanguageModel(module, description, layer, outcomes)
+    info = ModelInfo(loaded.name, loaded.revision, dtype, str(module.device), layer is not None)
+    return LanguageModel(module, info, layer, vocab_size)
 
 
-def evenly(rows: Tensor, most: int) -> tuple[Tensor, ...]:
-    """The fewest parts of at most so many rows, all of about one size."""
-    return rows.tensor_split(-(-len(rows) // most))
+def split_evenly(rows: Tensor, max_rows: int) -> tuple[Tensor, ...]:
+    """Split into the fewest parts of at most `max_rows`, all of about the same size."""
+    return rows.tensor_split(-(-len(rows) // max_rows))
 
 
 def _logits(module: Any, inputs: Tensor) -> Tensor:
     # Padding is on the right, where a causal model cannot see it. A full mask says so, and lets
-    # attention skip the half that lies in the future.
+    # attention use its causal kernel.
     inputs = inputs.to(module.device)
     mask = torch.ones_like(inputs)
     logits: Tensor = module(
@@ -121,17 +135,17 @@ def _logits(module: Any, inputs: Tensor) -> Tensor:
     return logits
 
 
-class _Reached(Exception):
-    """Carries the hidden states out of a model, before it makes logits of them."""
+class _EarlyExit(Exception):
+    """Stops a forward pass at the output layer, and carries the hidden states out."""
 
 
-def _hidden(module: Any, layer: OutputLayer, inputs: Tensor) -> Tensor:
+def _hidden_states(module: Any, layer: OutputLayer, inputs: Tensor) -> Tensor:
     def stop(linear: Any, arguments: tuple[Tensor]) -> None:
-        raise _Reached(arguments[0])
+        raise _EarlyExit(arguments[0])
 
     try:
         with layer.linear.register_forward_pre_hook(stop):
             _logits(module, inputs)
-    except _Reached as reached:
-        hidden: Tensor = reached.args[0]
+    except _EarlyExit as early_exit:
+        hidden: Tensor = early_exit.args[0]
     return hidden

@@ -1,4 +1,4 @@
-"""What scoring needs to know of a Transformers tokenizer."""
+"""One interface to Transformers' fast and slow tokenizers, with offsets into the text."""
 
 import re
 from collections.abc import Iterator
@@ -13,23 +13,23 @@ _LONGEST_TOKEN = 16
 
 
 class Encoding(NamedTuple):
-    """Tokens, and the offset at which each one's part of the text ends."""
+    """Token ids, and the character offset at which each token ends."""
 
     ids: NDArray[np.int64]
     ends: NDArray[np.int64]
 
 
 @dataclass(frozen=True, eq=False)
-class Vocabulary:
-    """A tokenizer. With `special_tokens`, it reads a string such as </s> as that token."""
+class Tokenizer:
+    """Wraps a Transformers tokenizer. With `special_tokens`, it reads </s> as that token."""
 
-    tokenizer: Any
+    backend: Any
     special_tokens: bool = False
 
     def encode(self, text: str) -> Encoding:
-        """The text's own tokens. Of several that share a character, the first one has it."""
-        has_offsets = getattr(self.tokenizer, "is_fast", False)
-        found = self.tokenizer(
+        """Tokenize without adding special tokens. A split character goes to its first token."""
+        has_offsets = getattr(self.backend, "is_fast", False)
+        found = self.backend(
             text,
             add_special_tokens=False,
             split_special_tokens=not self.special_tokens,
@@ -39,63 +39,64 @@ class Vocabulary:
         )
         ids = found["input_ids"]
         ends = (end for _, end in found["offset_mapping"]) if has_offsets else self._ends(ids, text)
-        rising = np.maximum.accumulate(np.fromiter(ends, np.int64))
-        rising[-1:] = len(text)
-        return Encoding(np.array(ids, np.int64), rising)
+        monotonic = np.maximum.accumulate(np.fromiter(ends, np.int64))
+        monotonic[-1:] = len(text)
+        return Encoding(np.array(ids, np.int64), monotonic)
 
     def _ends(self, ids: list[int], text: str) -> Iterator[int]:
-        """For a tokenizer without offsets: find each token close to the last one that was found."""
+        """Offsets for a slow tokenizer: search for each token just after the previous match."""
         end = missed = 0
         for token in ids:
-            piece = self.tokenizer.decode([token])
+            piece = self.backend.decode([token])
             found = text.find(piece, end, end + len(piece) + _LONGEST_TOKEN * (missed + 1))
             end, missed = (found + len(piece), 0) if piece and found >= 0 else (end, missed + 1)
             yield end
 
-    def spell(self, ids: NDArray[np.integer]) -> list[str]:
-        """Each token as text. Decoding it after another keeps its leading space."""
-        distinct, places = np.unique(ids, return_inverse=True)
-        decode = partial(self.tokenizer.decode, clean_up_tokenization_spaces=False)
-        anchor, known = self.encode("a").ids[-1:].tolist(), len(self.tokenizer)
+    def decode_each(self, ids: NDArray[np.integer]) -> list[str]:
+        """Each token's text. Decoding it after an anchor token keeps its leading space."""
+        distinct, inverse = np.unique(ids, return_inverse=True)
+        decode = partial(self.backend.decode, clean_up_tokenization_spaces=False)
+        anchor, known = self.encode("a").ids[-1:].tolist(), len(self.backend)
         skipped = decode(anchor)
         # A model may have more outputs than its tokenizer has tokens.
         texts = [
             decode([*anchor, token]).removeprefix(skipped) if token < known else ""
             for token in distinct.tolist()
         ]
-        return [texts[place] for place in places]
+        return [texts[index] for index in inverse]
 
-    def word_boundaries(self, outcomes: int) -> NDArray[np.bool_]:
-        """For each of a model's outcomes, whether it starts with white space or ends the text."""
-        texts, end = self.spell(np.arange(outcomes)), self.tokenizer.eos_token_id
+    def word_boundaries(self, vocab_size: int) -> NDArray[np.bool_]:
+        """For each token id, whether it starts with white space or is the EOS token."""
+        texts, end = self.decode_each(np.arange(vocab_size)), self.backend.eos_token_id
         return np.array([text[:1].isspace() or token == end for token, text in enumerate(texts)])
 
     @cached_property
-    def own_start(self) -> int | None:
+    def added_start_id(self) -> int | None:
         """The token that the tokenizer puts before a text, if it does."""
-        marked = self.tokenizer("a")["input_ids"]
+        marked = self.backend("a")["input_ids"]
         return marked[0] if marked[:1] != self.encode("a").ids[:1].tolist() else None
 
     @cached_property
-    def any_start(self) -> int | None:
+    def start_id(self) -> int | None:
         """A token to put before a text, chosen as lm-eval does."""
-        choices = self.tokenizer.bos_token_id, self.tokenizer.eos_token_id, self.own_start
+        choices = self.backend.bos_token_id, self.backend.eos_token_id, self.added_start_id
         return next((each for each in choices if each is not None), None)
 
     @cached_property
-    def unknown(self) -> int | None:
-        """The token for text that the tokenizer cannot spell. Byte-level ones borrow a name."""
-        unknown: int | None = self.tokenizer.unk_token_id
-        borrowed = unknown in (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id)
-        return None if borrowed else unknown
+    def unknown_id(self) -> int | None:
+        """The unknown token, unless it is only an alias of BOS or EOS, as in GPT-2."""
+        unknown_id: int | None = self.backend.unk_token_id
+        is_alias = unknown_id in (self.backend.bos_token_id, self.backend.eos_token_id)
+        return None if is_alias else unknown_id
 
     @cached_property
     def special_strings(self) -> re.Pattern[str]:
-        added = getattr(self.tokenizer, "added_tokens_decoder", {}).values()
-        names = {*self.tokenizer.all_special_tokens, *(str(each) for each in added if each.special)}
+        """A pattern that matches the text of any special token."""
+        added = getattr(self.backend, "added_tokens_decoder", {}).values()
+        names = {*self.backend.all_special_tokens, *(str(each) for each in added if each.special)}
         return re.compile("|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)")
 
-    def matches(self, other: "Vocabulary") -> bool:
+    def matches(self, other: "Tokenizer") -> bool:
         """Whether every id means the same in both."""
-        ours, theirs = self.tokenizer, other.tokenizer
+        ours, theirs = self.backend, other.backend
         return ours is theirs or bool(ours.get_vocab() == theirs.get_vocab())

@@ -1,9 +1,9 @@
 """How well a causal language model predicts a text.
 
-`documents` reads the input in chunks, `tokenising` turns those into token records, and `windows`
-lays the protocol over them. `batches` has the `models` fill in the records, a pool of windows at a
-time. Each pool reduces to a `summary`; summaries add, and `concluding` turns their total into a
-`TextScore`, which `verdict` puts into words.
+`corpus` reads the input in chunks, and `tokens` turns those into windows of token records. A
+`scorer` fills in the records, a pool of windows at a time, and each pool reduces to a `summary`.
+`run` does this in one process and `distributed` on a cluster. Summaries add up to a `result`,
+whose `metrics` the `report` puts into words.
 """
 
 from crossent.errors import import_extra

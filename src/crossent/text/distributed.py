@@ -1,43 +1,249 @@
-"""Score a corpus on a cluster: workers score shares of it, and the summaries add in order."""
+"""Score a corpus on a Dask cluster: workers score shards, whose summaries are added in order.
+
+A shard says where its text is, so the contents of files are not sent to the workers.
+"""
 
 import os
-from collections.abc import Iterator
-from dataclasses import replace
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from crossent.cluster.tasks import Cluster, Future
+import torch
+
+from crossent.cluster.heap import gap_in_heap
+from crossent.cluster.tasks import Cluster, Future, stop_if_unwanted, this_worker
 from crossent.errors import CrossentError
-from crossent.lm.model import LanguageModel, Model
+from crossent.lm.loading import LoadedModel
+from crossent.lm.model import LanguageModel, ModelInfo
 from crossent.report.progress import progress_bar
+from crossent.tables.database import one_thread
 from crossent.tables.shared import SharedFile
-from crossent.text.batches import Scorer
-from crossent.text.documents import Corpus
-from crossent.text.heat_map import Excerpt, Piece, shortened
-from crossent.text.planning import Choice, Options
-from crossent.text.shares import shares
-from crossent.text.summary import Summary
-from crossent.text.worker import Setup, describe, descriptions, model_files, score_share
-from crossent.text.yardstick import Yardstick
+from crossent.text.corpus import Chunk, Corpus, CorpusStats, FileSlice
+from crossent.text.run import ModelSpec, TextOptions, build_scorers, load_validated, run
+from crossent.text.scorer import POOL_TOKENS, WHOLE_DOCUMENT, Scorer
+from crossent.text.summary import Excerpt, ExcerptPart, Summary, truncated
+
+SHARDS_PER_WORKER = 16
+# The largest shard is about a minute's work for one core and a small model.
+MIN_SHARD_CHARACTERS, MAX_SHARD_CHARACTERS = 1 << 12, 1 << 18
+
+Item = FileSlice | tuple[str, str]
+
+_ACTIVATION_BYTES = 1 << 28
+# Running a model puts hooks on it, so a worker runs one task at a time.
+_MODEL_LOCK = threading.Lock()
+_models: dict[Any, tuple[LoadedModel, LanguageModel]] = {}
+_scorers: dict[Any, list[Scorer]] = {}
 
 
-def set_up(ours: Choice, theirs: Choice | None, options: Options, corpus: Corpus) -> Setup:
-    """What the workers must know. They load the models themselves, so each needs a name."""
+@dataclass
+class Shard:
+    """One task's documents, numbered from `first`: slices of files, or (prompt, text) pairs.
+
+    A shard of one long document covers the sections that start in its `span` of characters.
+    """
+
+    first: int
+    items: list[Item] = field(default_factory=list)
+    characters: int = 0
+    span: range = WHOLE_DOCUMENT
+
+    def add(self, item: Item, characters: int) -> None:
+        last = self.items[-1] if self.items else None
+        self.characters += characters
+        if isinstance(item, FileSlice) and isinstance(last, FileSlice) and last.precedes(item):
+            assert last.rows
+            self.items[-1] = replace(last, rows=range(last.rows.start, last.rows.stop + 1))
+        else:
+            self.items.append(item)
+
+
+def shards(chunks: Iterable[Chunk], characters: int | None, workers: int) -> Iterator[Shard]:
+    """Cut the corpus into shards, in order. `characters` is its length, if that is known.
+
+    To reach its shard, a worker may have to read a file or a document from the start. So neither
+    is cut into more than a few shards for each worker.
+    """
+    max_shards = SHARDS_PER_WORKER * workers
+    target = (
+        min(max((characters or 0) // max_shards, MIN_SHARD_CHARACTERS), MAX_SHARD_CHARACTERS)
+        if characters
+        else MAX_SHARD_CHARACTERS // 8
+    )
+    shard = Shard(1)
+    for number, item, length in _documents(chunks):
+        width = max(target, length // max_shards + 1, POOL_TOKENS)
+        if length > width:
+            if shard.items:
+                yield shard
+            for start in range(0, length, width):
+                # A token with no text of its own may start at the very end.
+                span = range(
+                    start, start + width if start + width < length else WHOLE_DOCUMENT.stop
+                )
+                yield Shard(number, [item], min(width, length - start), span)
+            shard = Shard(number + 1)
+            continue
+        shard.add(item, length)
+        table = item.file.size if isinstance(item, FileSlice) and item.rows else 0
+        if shard.characters >= max(target, table // max_shards):
+            yield shard
+            shard = Shard(number + 1)
+    if shard.items:
+        yield shard
+
+
+def _documents(chunks: Iterable[Chunk]) -> Iterator[tuple[int, Item, int]]:
+    """Each document's number, what a worker needs to read it, and its length."""
+    shared = lru_cache(1)(SharedFile.of)
+    for number, document in groupby(chunks, attrgetter("document")):
+        length, prompt, texts = 0, "", []
+        for chunk in document:
+            length += len(chunk.prompt) + len(chunk.text)
+            if chunk.origin is None:
+                prompt += chunk.prompt
+                texts.append(chunk.text)
+        if chunk.origin is None:
+            yield number, (prompt, "".join(texts)), length
+        else:
+            path, row = chunk.origin
+            rows = None if row is None else range(row - 1, row)
+            yield number, FileSlice(shared(str(path)), rows), length
+
+
+@dataclass(frozen=True)
+class WorkerConfig:
+    """What all the tasks of a run have in common.
+
+    `files` are those in the models' folders, and `reading` is (field, prompt_field, encoding).
+    """
+
+    ours: ModelSpec
+    theirs: ModelSpec | None
+    options: TextOptions
+    files: tuple[SharedFile, ...]
+    reading: tuple[str | None, str | None, str]
+
+
+class ShardResult(NamedTuple):
+    """A shard's summary, its part of the excerpt, and the models that scored it."""
+
+    summary: Summary
+    parts: tuple[ExcerptPart, ...]
+    tokens: int
+    characters: int
+    models: list[ModelInfo]
+
+
+def model_files(name: str | None) -> list[Path]:
+    """The weights and settings in a model's folder. A name on the Hub has none."""
+    if name is None or not os.path.isdir(name):
+        return []
+    files = (file for file in Path(name).iterdir() if file.suffix in (".json", ".safetensors"))
+    return sorted(filter(Path.is_file, files))
+
+
+def model_infos(scorers: list[Scorer]) -> list[ModelInfo]:
+    return [model.info for scorer in scorers for model in scorer.models]
+
+
+def weightless_scorers(config: WorkerConfig) -> list[Scorer]:
+    """The scorers without their weights, which is all that a report needs."""
+
+    def without_weights(model: LanguageModel) -> LanguageModel:
+        return replace(model, module=None, layer=None)
+
+    with _exclusive_scorers(config) as scorers:
+        return [
+            replace(
+                s, model=without_weights(s.model), against=s.against and without_weights(s.against)
+            )
+            for s in scorers
+        ]
+
+
+@one_thread()
+def score_shard(config: WorkerConfig, shard: Shard, before: int) -> ShardResult:
+    """The task. At least `before` tokens precede the shard, so the excerpt may be full."""
+    chunks = Corpus(shard.items, *config.reading).chunks(shard.first)
+    with _exclusive_scorers(config) as scorers, gap_in_heap(_ACTIVATION_BYTES):
+        excerpt = Excerpt(scorers[0].tokenizer, scorers[0].against is not None, tokens=before)
+        summary, excerpt = run(
+            scorers, chunks, excerpt, lambda done: stop_if_unwanted(), span=shard.span
+        )
+    tokens = excerpt.tokens - before
+    return ShardResult(summary, excerpt.parts, tokens, shard.characters, model_infos(scorers))
+
+
+@contextmanager
+def _exclusive_scorers(config: WorkerConfig) -> Iterator[list[Scorer]]:
+    """Hold the worker's models, and let PyTorch use all of the worker's threads meanwhile."""
+    with _MODEL_LOCK:
+        stop_if_unwanted()
+        threads = torch.get_num_threads()
+        torch.set_num_threads(this_worker().state.nthreads)
+        try:
+            yield _cached_scorers(config)
+        finally:
+            torch.set_num_threads(threads)
+
+
+def _cached_scorers(config: WorkerConfig) -> list[Scorer]:
+    """The run's scorers. A worker caches only the models of its latest run."""
+    for file in config.files:
+        file.check()
+    specs = [spec for spec in (config.ours, config.theirs) if spec]
+    keys = {c: (c.model, c.dtype, config.options.device, _mtimes(c.model)) for c in specs}
+    key = (*keys.items(), *(_mtimes(c.tokenizer) for c in specs), len(specs), config.options)
+
+    def load(spec: ModelSpec, device: Any) -> tuple[LoadedModel, LanguageModel]:
+        if keys[spec] not in _models:
+            _models[keys[spec]] = load_validated(spec, device)
+        return _models[keys[spec]]
+
+    if key not in _scorers:
+        _scorers.clear()
+        for stale in _models.keys() - keys.values():
+            del _models[stale]
+        _scorers[key] = build_scorers(
+            config.ours, config.theirs, config.options, words=False, load=load
+        )
+    return _scorers[key]
+
+
+def _mtimes(name: str | None) -> tuple[int, ...]:
+    """The mtimes of a folder's files, so that an overwritten checkpoint is loaded again."""
+    return tuple(file.stat().st_mtime_ns for file in model_files(name))
+
+
+def worker_config(
+    ours: ModelSpec, theirs: ModelSpec | None, options: TextOptions, corpus: Corpus
+) -> WorkerConfig:
+    """What the workers need to know. They load the models themselves, so each needs a name."""
     for item in corpus.items if isinstance(corpus.items, list) else ():
         if isinstance(item, os.PathLike) and os.fspath(item) == "-":
-            SharedFile.of("-")  # Refuses it, before anyone waits for it to end.
+            SharedFile.of("-")  # Raises, instead of waiting for standard input to end.
     ours, theirs = _for_workers(ours), theirs and _for_workers(theirs)
     names = dict.fromkeys(name for c in (ours, theirs) if c for name in (c.model, c.tokenizer))
     files = tuple(SharedFile.of(str(file)) for name in names for file in model_files(name))
-    return Setup(ours, theirs, options, files, (corpus.field, corpus.prompt_field, corpus.encoding))
+    return WorkerConfig(
+        ours, theirs, options, files, (corpus.field, corpus.prompt_field, corpus.encoding)
+    )
 
 
-def _for_workers(choice: Choice) -> Choice:
-    tokenizer = None if choice.tokenizer is None else _findable(choice.tokenizer, "tokenizer")
-    return Choice(_findable(choice.model, "model"), tokenizer, choice.dtype)
+def _for_workers(spec: ModelSpec) -> ModelSpec:
+    tokenizer = None if spec.tokenizer is None else _loadable_name(spec.tokenizer, "tokenizer")
+    return ModelSpec(_loadable_name(spec.model, "model"), tokenizer, spec.dtype)
 
 
-def _findable(source: Any, what: str) -> str:
+def _loadable_name(source: Any, what: str) -> str:
+    """A name or an absolute path by which a worker can load this."""
     if not isinstance(source, str | os.PathLike):
         raise CrossentError(
             f"the {what} is in this process, and workers load their own. Save it with "
@@ -47,41 +253,41 @@ def _findable(source: Any, what: str) -> str:
     return str(Path(folder).absolute()) if os.path.isdir(folder) else os.fspath(source)
 
 
-def run_spread(
+def run_distributed(
     cluster: Cluster,
-    setup: Setup,
+    config: WorkerConfig,
     corpus: Corpus,
-    yardstick: Yardstick,
+    stats: CorpusStats,
     progress: bool,
 ) -> tuple[list[Scorer], Summary, Excerpt]:
-    """The text passes through this process too, to be cut into shares and measured by xz."""
-    characters = corpus.survey()
+    """Score on the workers. This process reads the text too, to shard it and to run xz."""
+    characters = corpus.count_characters()
     inputs = [SharedFile.of(str(path)) for path in sorted(corpus.files)]
-    for file in (*inputs[:1], *setup.files[:1]):
+    for file in (*inputs[:1], *config.files[:1]):
         cluster.on_each_worker(SharedFile.check, file)
-    described = cluster.submit(describe, setup)
-    summary, pieces, tokens = Summary(), list[Piece](), 0
-    first: list[Model] = []
+    described = cluster.submit(weightless_scorers, config)
+    summary, parts, tokens = Summary(), list[ExcerptPart](), 0
+    first: list[ModelInfo] = []
 
     def tasks() -> Iterator[Future]:
-        for share in shares(yardstick.watch(corpus.chunks()), characters, len(cluster.workers)):
-            yield cluster.submit(score_share, setup, share, tokens)
+        for shard in shards(stats.watch(corpus.chunks()), characters, len(cluster.workers)):
+            yield cluster.submit(score_shard, config, shard, tokens)
 
     with progress_bar(characters, progress) as advance:
-        for answer in cluster.results(tasks(), per_worker=True):
-            summary += answer.summary
-            pieces += shortened(answer.pieces, tokens)
-            tokens += answer.tokens
-            first = first or answer.models
-            _check_same_revisions(first, answer.models)
-            advance(answer.characters)
+        for result in cluster.results(tasks(), per_worker=True):
+            summary += result.summary
+            parts += truncated(result.parts, tokens)
+            tokens += result.tokens
+            first = first or result.models
+            _check_same_revisions(first, result.models)
+            advance(result.characters)
     scorers: list[Scorer] = cluster.result(described)
-    _check_same_revisions(first, descriptions(scorers))
-    paired = scorers[0].rival is not None
-    return scorers, summary, Excerpt(scorers[0].vocabulary, paired, tuple(pieces), tokens)
+    _check_same_revisions(first, model_infos(scorers))
+    paired = scorers[0].against is not None
+    return scorers, summary, Excerpt(scorers[0].tokenizer, paired, tuple(parts), tokens)
 
 
-def _check_same_revisions(first: list[Model], models: list[Model]) -> None:
+def _check_same_revisions(first: list[ModelInfo], models: list[ModelInfo]) -> None:
     """A name on the Hub may mean another revision in each worker's cache."""
     for one, other in zip(first, models, strict=False):
         if one.revision != other.revision:
@@ -91,15 +297,17 @@ def _check_same_revisions(first: list[Model], models: list[Model]) -> None:
             )
 
 
-def as_typed(scorers: list[Scorer], ours: Choice, theirs: Choice | None) -> list[Scorer]:
-    """The scorers with their models' folders called as the caller called them."""
+def with_given_names(
+    scorers: list[Scorer], ours: ModelSpec, theirs: ModelSpec | None
+) -> list[Scorer]:
+    """Replace the absolute paths that the workers used by the names that the caller gave."""
 
-    def renamed(model: LanguageModel, choice: Choice | None) -> LanguageModel:
-        if choice is None or not os.path.isdir(folder := os.path.expanduser(choice.model)):
+    def renamed(model: LanguageModel, spec: ModelSpec | None) -> LanguageModel:
+        if spec is None or not os.path.isdir(folder := os.path.expanduser(spec.model)):
             return model
-        return replace(model, description=replace(model.description, name=folder))
+        return replace(model, info=replace(model.info, name=folder))
 
     return [
-        replace(s, model=renamed(s.model, choice), rival=s.rival and renamed(s.rival, theirs))
-        for s, choice in zip(scorers, (ours, theirs), strict=False)
+        replace(s, model=renamed(s.model, spec), against=s.against and renamed(s.against, theirs))
+        for s, spec in zip(scorers, (ours, theirs), strict=False)
     ]

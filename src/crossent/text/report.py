@@ -1,28 +1,44 @@
-"""A score in words, from its conclusion down."""
+"""The report of a text's score: its conclusion, figures, heat map and tables."""
 
 from collections.abc import Iterator
 from heapq import nlargest
+from itertools import pairwise
 from math import isnan
 
-from crossent.lm.model import Model
-from crossent.report import MOST_ROWS, Block, Figure, Figures, Lead, Note, Table
+import numpy as np
+
+from crossent.lm.model import ModelInfo
+from crossent.report import (
+    MOST_ROWS,
+    Block,
+    Figure,
+    Figures,
+    HeatMap,
+    Layer,
+    Lead,
+    Marked,
+    Note,
+    Table,
+)
 from crossent.stats.intervals import Interval
-from crossent.text.heat_map import Excerpt
-from crossent.text.result import Comparison, TextScore
+from crossent.text.metrics import Comparison, TextMetrics
+from crossent.text.summary import Excerpt
 from crossent.units import BITS, NATS, Percent, Unit, counted, number
 
-_LONGEST_QUOTE = 120
+_MAX_QUOTE = 120
+# The top of the colour scale is fixed, so that two pages can be compared.
+_SCALE_MAX_NATS = 12.0
 
 
-def verdict(score: TextScore, excerpt: Excerpt) -> Iterator[Block]:
+def report_blocks(score: TextMetrics, excerpt: Excerpt) -> Iterator[Block]:
     unit, against = BITS if score.unit == "bits" else NATS, score.against
-    yield Lead(_conclusion(score, unit) + (" " + _contest(score, against) if against else ""))
+    yield Lead(_conclusion(score, unit) + (" " + _ranking(score, against) if against else ""))
     yield Figures(list(_figures(score, unit)))
     if against:
-        yield Figures(list(_rival_figures(against, unit)))
+        yield Figures(list(_against_figures(against, unit)))
     yield from _notes(score)
     percentiles = (against and against.kl_percentiles) or {}
-    yield excerpt.block(unit, hottest_kl=percentiles.get("99", 0.0))
+    yield _heat_map(excerpt, unit, kl_scale_max=percentiles.get("99", 0.0))
     if against and against.worst_places:
         yield from _divergences(against, percentiles, unit)
     if len(score.documents) > 1:
@@ -31,27 +47,27 @@ def verdict(score: TextScore, excerpt: Excerpt) -> Iterator[Block]:
     yield _positions(score, unit)
 
 
-def _conclusion(score: TextScore, unit: Unit) -> str:
+def _conclusion(score: TextMetrics, unit: Unit) -> str:
     return (
         f"{score.model.name} pays {unit.amount(score.cross_entropy)} per token on this text: a "
         f"perplexity of {number(score.perplexity)}, or {BITS.amount(score.bits_per_byte)} per byte."
     )
 
 
-def _contest(score: TextScore, against: Comparison) -> str:
-    name, gap, interval = against.model.name, against.difference, against.interval
-    if gap is None or isnan(gap):
+def _ranking(score: TextMetrics, against: Comparison) -> str:
+    name, difference, interval = against.model.name, against.difference, against.interval
+    if difference is None or isnan(difference):
         return f"It cannot be ranked against {name}: both find the text impossible."
     if against.reason and (score.unknown_tokens or against.unknown_tokens):
         return f"It cannot be ranked against {name}: a tokenizer leaves out part of the text."
-    if gap == 0:
+    if difference == 0:
         return f"{name} pays the same."
     doubt = "" if interval and not interval[0] <= 0 <= interval[1] else ", which could be chance"
-    amount = f"{number(abs(gap))} {against.difference_unit}"
-    return f"That is {amount} {'better' if gap < 0 else 'worse'} than {name}{doubt}."
+    amount = f"{number(abs(difference))} {against.difference_unit}"
+    return f"That is {amount} {'better' if difference < 0 else 'worse'} than {name}{doubt}."
 
 
-def _figures(score: TextScore, unit: Unit) -> Iterator[Figure]:
+def _figures(score: TextMetrics, unit: Unit) -> Iterator[Figure]:
     size = f"{counted(score.bytes, 'byte')} in {counted(len(score.documents), 'document')}"
     yield Figure("Cross-entropy", unit.amount(score.cross_entropy), _per_token(score.interval))
     yield Figure("Perplexity", number(score.perplexity), "depends on the tokenizer")
@@ -62,7 +78,7 @@ def _figures(score: TextScore, unit: Unit) -> Iterator[Figure]:
     yield Figure("Total", unit.amount(score.total))
 
 
-def _rival_figures(against: Comparison, unit: Unit) -> Iterator[Figure]:
+def _against_figures(against: Comparison, unit: Unit) -> Iterator[Figure]:
     figures = (
         f"perplexity {number(against.perplexity)}, {BITS.amount(against.bits_per_byte)} per byte"
     )
@@ -84,7 +100,7 @@ def _range(interval: Interval | None) -> str:
     return "; 95% interval {} to {}".format(*map(number, interval)) if interval else ""
 
 
-def _notes(score: TextScore) -> Iterator[Note]:
+def _notes(score: TextMetrics) -> Iterator[Note]:
     yield Note(f"Protocol {score.protocol}, context {score.context:,}, stride {score.stride:,}.")
     yield Note(f"Model: {_described(score.model)}.")
     if score.against:
@@ -119,7 +135,7 @@ def _notes(score: TextScore) -> Iterator[Note]:
             )
 
 
-def _described(model: Model) -> str:
+def _described(model: ModelInfo) -> str:
     revision = f" at revision {model.revision[:12]}" if model.revision else ""
     route = "" if model.head else ", scored from its own logits"
     return f"{model.name}{revision}, {model.dtype} on {model.device}{route}"
@@ -144,7 +160,7 @@ def _divergences(against: Comparison, percentiles: dict[str, float], unit: Unit)
     )
 
 
-def _documents(score: TextScore, unit: Unit) -> Table:
+def _documents(score: TextMetrics, unit: Unit) -> Table:
     worst = nlargest(MOST_ROWS, score.documents, key=lambda each: each.bits_per_byte or 0)
     columns = ["document", "tokens", f"{unit.name} per token", "perplexity", "bits per byte"]
     rows: list[list[object]] = [
@@ -164,7 +180,7 @@ def _documents(score: TextScore, unit: Unit) -> Table:
     return Table(title, columns, rows, terminal_rows=5, total=len(score.documents))
 
 
-def _passages(score: TextScore, unit: Unit) -> Table:
+def _passages(score: TextMetrics, unit: Unit) -> Table:
     return Table(
         "The most surprising passages",
         ["document", "offset", "tokens", unit.name, "text"],
@@ -173,7 +189,7 @@ def _passages(score: TextScore, unit: Unit) -> Table:
     )
 
 
-def _positions(score: TextScore, unit: Unit) -> Table:
+def _positions(score: TextMetrics, unit: Unit) -> Table:
     cost = f"{unit.name} per token"
     rows = [
         [f"{p.first:,}" + f" to {p.last:,}" * (p.last > p.first), p.tokens, p.cross_entropy]
@@ -185,4 +201,34 @@ def _positions(score: TextScore, unit: Unit) -> Table:
 
 def _quoted(text: str) -> str:
     """Quotation marks show a token's leading space."""
-    return f"“{text[:_LONGEST_QUOTE]}{'…' * (len(text) > _LONGEST_QUOTE)}”"
+    return f"“{text[:_MAX_QUOTE]}{'…' * (len(text) > _MAX_QUOTE)}”"
+
+
+def _heat_map(excerpt: Excerpt, unit: Unit, kl_scale_max: float) -> HeatMap:
+    caption = "Point at a token, or tap it, for its figures. Grey text is not scored."
+    if excerpt.tokens > (kept := sum(len(part.lengths) for part in excerpt.parts)):
+        caption += f" These are the first {kept:,} of {counted(excerpt.tokens, 'token')}."
+    return HeatMap("The text", lambda: _marked(excerpt, unit, kl_scale_max), caption)
+
+
+def _marked(excerpt: Excerpt, unit: Unit, kl_scale_max: float) -> Marked:
+    figures = np.concatenate([part.figures for part in excerpt.parts])
+    texts: list[str] = []
+    headings: dict[int, tuple[int, str]] = {}
+    for part in excerpt.parts:
+        for index, (document, name) in part.headings.items():
+            headings.setdefault(document, (len(texts) + index, name or f"Document {document}"))
+        bounds = [0, *part.lengths.cumsum().tolist()]
+        texts += [part.text[start:end] for start, end in pairwise(bounds)]
+
+    def layer(label: str, name: str, scale_max: float) -> Layer:
+        nats = np.where(np.isnan(figures["surprise"]), np.nan, figures[name])
+        return Layer(label, (nats / np.log(unit.base)).tolist(), scale_max, unit.name)
+
+    scale_max = unit.convert(_SCALE_MAX_NATS)
+    layers = [layer("Surprise", "surprise", scale_max), layer("Entropy", "entropy", scale_max)]
+    notes = {"Top guess": excerpt.tokenizer.decode_each(figures["guess"])}
+    if excerpt.paired:
+        layers.append(layer("KL", "kl", kl_scale_max or 1.0))
+        notes["The other's guess"] = excerpt.tokenizer.decode_each(figures["rival_guess"])
+    return Marked(texts, list(headings.values()), layers, notes)

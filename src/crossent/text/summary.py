@@ -1,9 +1,9 @@
-"""What a pool of scored tokens reduces to. Summaries add, in any order.
+"""What scored tokens reduce to: a mergeable summary, and an excerpt for the heat map.
 
-A summary is of bounded size, but for a few numbers and a name for each document.
+Summaries add in any order. Their size is bounded, except for a name and a few sums per document.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from heapq import nlargest
 from typing import Any, NamedTuple, Self
@@ -11,47 +11,54 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from crossent.lm.tokenizer import Tokenizer
 from crossent.stats.mergeable import Tally, highest
 from crossent.tables.buffers import from_numpy, to_numpy
-from crossent.text.records import Tokens, document_starts
+from crossent.text.tokens import Tokens, document_starts, text_of
 
 PASSAGE_TOKENS = 12
 LEADING_TOKENS = 6
-MOST_PASSAGES = 20
-MOST_CUTS = 32
+MAX_PASSAGES = 20
+MAX_CUTS = 32
 _OFFSET_BITS = 36
-_SHORTEST_STRETCH = 128
+_MIN_STRETCH = 128
 # KL is counted in bins of float32 values with ten bits of mantissa, which are 0.1% wide.
 _DROPPED_BITS = 13
+
+MAX_EXCERPT_TOKENS = 1_000_000
+_EXCERPT_FIELDS = np.dtype(
+    [("surprise", "f4"), ("entropy", "f4"), ("kl", "f4"), ("guess", "i4"), ("rival_guess", "i4")]
+)
+
 
 Floats = NDArray[np.float64]
 
 
 class Sums(NamedTuple):
-    """Sums over the scored tokens of each stretch of text."""
+    """Sums over scored tokens. Each field is a number, or an array with one for each stretch."""
 
     tokens: Any = 0.0
     bytes: Any = 0.0
     surprise: Any = 0.0
     entropy: Any = 0.0
     hits: Any = 0.0
-    rival_tokens: Any = 0.0
-    rival_bytes: Any = 0.0
-    rival_surprise: Any = 0.0
+    against_tokens: Any = 0.0
+    against_bytes: Any = 0.0
+    against_surprise: Any = 0.0
     kl: Any = 0.0
     same_top: Any = 0.0
 
 
 @dataclass(frozen=True)
 class Stretches:
-    """Sums for stretches of text that are long enough to be taken as independent.
+    """Sums for stretches of text, which are the clusters of the cluster-robust interval.
 
     A stretch is a document, or `width` characters of a longer one. The width is the least power of
-    two that makes at most `MOST_CUTS` cuts in all, so it does not depend on the tokenizer.
+    two that makes at most `MAX_CUTS` cuts in all, so it does not depend on the tokenizer.
     """
 
     tally: Tally = field(default_factory=Tally)
-    width: int = _SHORTEST_STRETCH
+    width: int = _MIN_STRETCH
 
     @classmethod
     def of(cls, tokens: Tokens, sums: Sums) -> Self:
@@ -65,7 +72,7 @@ class Stretches:
     def merged(self) -> Self:
         keys, sums = read_tally(self.tally)
         width = self.width
-        while np.count_nonzero(np.unique(keys & -width) % 2**_OFFSET_BITS) > MOST_CUTS:
+        while np.count_nonzero(np.unique(keys & -width) % 2**_OFFSET_BITS) > MAX_CUTS:
             width *= 2
         return replace(self, tally=_tally(keys & -width, *sums), width=width)
 
@@ -76,8 +83,8 @@ class Stretches:
 
 
 @dataclass(frozen=True)
-class Highest:
-    """The runs of tokens that rank highest. Adding puts them in order; the earlier wins a tie."""
+class TopRuns:
+    """The top-k runs of tokens, as (rank, run). Adding sorts them; the earlier wins a tie."""
 
     runs: tuple[tuple[float, Tokens], ...] = ()
 
@@ -85,43 +92,44 @@ class Highest:
         def rank(run: tuple[float, Tokens]) -> tuple[float, int, int]:
             return run[0], -run[1]["document"][-1], -run[1]["start"][-1]
 
-        return replace(self, runs=tuple(nlargest(MOST_PASSAGES, self.runs + other.runs, rank)))
+        return replace(self, runs=tuple(nlargest(MAX_PASSAGES, self.runs + other.runs, rank)))
 
 
 @dataclass(frozen=True)
 class Summary:
-    """`positions` has sums for each power of two, and `divergences` is a histogram of KL.
+    """What scored tokens reduce to.
 
-    `passages` rank by their surprise, and `places` by the KL of their last token.
+    `positions` has sums for each power of two of the position, and `kl_histogram` counts tokens by
+    their KL. `passages` rank by their surprise, and `divergences` by the KL of their last token.
     """
 
     stretches: Stretches = field(default_factory=Stretches)
     names: tuple[dict[int, str | None], ...] = ()
     positions: Tally = field(default_factory=Tally)
-    divergences: Tally = field(default_factory=Tally)
-    passages: Highest = Highest()
-    places: Highest = Highest()
+    kl_histogram: Tally = field(default_factory=Tally)
+    passages: TopRuns = TopRuns()
+    divergences: TopRuns = TopRuns()
     unscored_tokens: int = 0
     special_strings: int = 0
     unknown_tokens: int = 0
-    rival_unknown_tokens: int = 0
+    against_unknown_tokens: int = 0
 
     def __add__(self, other: Self) -> Self:
         names = [each.name for each in fields(self)]
         return replace(self, **{name: getattr(self, name) + getattr(other, name) for name in names})
 
 
-def summarise(tokens: Tokens, unknown: int | None, paired: bool) -> Summary:
-    """`unknown` is the id of the unknown token. With `paired`, the records have a rival's too."""
+def summarise(tokens: Tokens, unknown_id: int | None, paired: bool) -> Summary:
+    """Summarise a pool. With `paired`, the records have the second model's fields too."""
     scored = tokens[tokens["scored"]]
     ones, surprise = np.ones(len(scored)), scored["surprise"]
     hits, firsts = scored["guess"] == scored["id"], tokens[document_starts(tokens)]
     sums = Sums(ones, scored["bytes"], surprise, scored["entropy"], hits)
     if paired:
         sums = sums._replace(
-            rival_tokens=ones,
-            rival_bytes=scored["bytes"],
-            rival_surprise=scored["rival_surprise"],
+            against_tokens=ones,
+            against_bytes=scored["bytes"],
+            against_surprise=scored["rival_surprise"],
             kl=scored["kl"],
             same_top=scored["guess"] == scored["rival_guess"],
         )
@@ -129,31 +137,33 @@ def summarise(tokens: Tokens, unknown: int | None, paired: bool) -> Summary:
         stretches=Stretches.of(scored, sums),
         names=(dict(zip(firsts["document"].tolist(), firsts["name"], strict=True)),),
         positions=_tally(np.frexp(scored["position"])[1], ones, surprise),
-        divergences=_tally(_bins(scored["kl"]), ones) if paired else Tally(),
+        kl_histogram=_tally(_bins(scored["kl"]), ones) if paired else Tally(),
         passages=_passages(tokens),
-        places=_places(tokens),
+        divergences=_divergences(tokens),
         unscored_tokens=len(tokens) - len(scored),
         special_strings=int(tokens["special_strings"].sum()),
-        unknown_tokens=int(np.count_nonzero(scored["id"] == unknown)),
+        unknown_tokens=int(np.count_nonzero(scored["id"] == unknown_id)),
     )
 
 
-def summarise_rival(tokens: Tokens, unknown: int | None) -> Summary:
-    """The part of a rival that has tokens of its own."""
+def summarise_against(tokens: Tokens, unknown_id: int | None) -> Summary:
+    """Summarise a pool of a second model that has a different vocabulary."""
     scored = tokens[tokens["scored"]]
-    sums = Sums(rival_tokens=1.0, rival_bytes=scored["bytes"], rival_surprise=scored["surprise"])
-    unknowns = int(np.count_nonzero(scored["id"] == unknown))
-    return Summary(Stretches.of(scored, sums), rival_unknown_tokens=unknowns)
+    sums = Sums(
+        against_tokens=1.0, against_bytes=scored["bytes"], against_surprise=scored["surprise"]
+    )
+    unknowns = int(np.count_nonzero(scored["id"] == unknown_id))
+    return Summary(Stretches.of(scored, sums), against_unknown_tokens=unknowns)
 
 
 def percentiles(summary: Summary, points: Sequence[float]) -> Floats:
-    """Those of the KL, as `numpy.percentile` would give them. The largest value is exact."""
-    bins, (counts,) = read_tally(summary.divergences)
+    """Percentiles of KL from its histogram, interpolated as in NumPy. The maximum is exact."""
+    bins, (counts,) = read_tally(summary.kl_histogram)
     values = (bins << _DROPPED_BITS).astype(np.int32).view(np.float32).repeat(2)
     lasts = counts.cumsum() - 1
     ranks = np.column_stack([lasts - counts + 1, lasts]).ravel()
     found = np.interp(np.divide(points, 100) * lasts[-1], ranks, values)
-    largest = max((kl for kl, _ in summary.places.runs), default=0.0)
+    largest = max((kl for kl, _ in summary.divergences.runs), default=0.0)
     return np.where(np.equal(points, 100), largest, np.minimum(found, largest))
 
 
@@ -165,15 +175,15 @@ def read_tally(tally: Tally) -> tuple[NDArray[np.int64], Floats]:
 
 
 def _tally(keys: NDArray[np.integer], *sums: Any) -> Tally:
-    lines = np.array([np.broadcast_to(each, keys.shape) for each in sums], float)
-    return Tally(((from_numpy(keys.astype(np.int64)), lines),)).compacted()
+    rows = np.array([np.broadcast_to(each, keys.shape) for each in sums], float)
+    return Tally(((from_numpy(keys.astype(np.int64)), rows),)).compacted()
 
 
 def _bins(values: NDArray[np.float32]) -> NDArray[np.int32]:
     return (values.view(np.int32) + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS
 
 
-def _passages(tokens: Tokens) -> Highest:
+def _passages(tokens: Tokens) -> TopRuns:
     """The most surprising runs of tokens that do not overlap, each within one document."""
     documents = tokens["document"]
     stops = np.minimum(
@@ -183,17 +193,65 @@ def _passages(tokens: Tokens) -> Highest:
     running = np.append(0, np.minimum(tokens["surprise"], 1e6).cumsum())
     ranks = np.where(tokens["scored"], running[stops] - running[:-1], 0)
     runs: list[tuple[float, Tokens]] = []
-    while len(runs) < MOST_PASSAGES and ranks.any():
+    while len(runs) < MAX_PASSAGES and ranks.any():
         start = ranks.argmax()
         runs.append((float(ranks[start]), tokens[start : stops[start]].copy()))
         ranks[stops.searchsorted(start, "right") : stops[start]] = 0
-    return Highest(tuple(runs))
+    return TopRuns(tuple(runs))
 
 
-def _places(tokens: Tokens) -> Highest:
+def _divergences(tokens: Tokens) -> TopRuns:
     """The tokens with the highest KL, each after a few that lead up to it."""
     documents, kl = tokens["document"], tokens["kl"].astype(float)
-    lasts = highest(kl, MOST_PASSAGES)
+    lasts = highest(kl, MAX_PASSAGES)
     firsts = np.maximum(lasts - LEADING_TOKENS, documents.searchsorted(documents[lasts]))
     spans = zip(firsts, lasts, strict=True)
-    return Highest(tuple((float(kl[b]), tokens[a : b + 1].copy()) for a, b in spans if kl[b] > 0))
+    return TopRuns(tuple((float(kl[b]), tokens[a : b + 1].copy()) for a, b in spans if kl[b] > 0))
+
+
+class ExcerptPart(NamedTuple):
+    """Consecutive tokens, stored compactly: their joined text, lengths and figures."""
+
+    text: str
+    lengths: NDArray[np.int32]
+    figures: NDArray[Any]
+    headings: dict[int, tuple[int, str | None]]
+    """The number and name of each document, by the index of its first token in this piece."""
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """The first `MAX_EXCERPT_TOKENS` tokens, for the heat map.
+
+    `tokens` counts all that were seen. With `paired`, they have a second model's figures too.
+    """
+
+    tokenizer: Tokenizer
+    paired: bool
+    parts: tuple[ExcerptPart, ...] = ()
+    tokens: int = 0
+
+    def extended(self, tokens: Tokens) -> Self:
+        kept = tokens[: max(MAX_EXCERPT_TOKENS - self.tokens, 0)]
+        parts = (*self.parts, _excerpt_part(kept)) if len(kept) else self.parts
+        return replace(self, parts=parts, tokens=self.tokens + len(tokens))
+
+
+def truncated(parts: Iterable[ExcerptPart], before: int) -> Iterator[ExcerptPart]:
+    """The parts that still fit in an excerpt which already has `before` tokens."""
+    for text, lengths, figures, headings in parts:
+        if (room := MAX_EXCERPT_TOKENS - before) > 0:
+            early = {index: heading for index, heading in headings.items() if index < room}
+            yield ExcerptPart(text[: lengths[:room].sum()], lengths[:room], figures[:room], early)
+        before += len(lengths)
+
+
+def _excerpt_part(tokens: Tokens) -> ExcerptPart:
+    figures = tokens[list(_EXCERPT_FIELDS.names or ())].astype(_EXCERPT_FIELDS)
+    figures["surprise"][~tokens["scored"]] = np.nan
+    headings = {
+        int(index): (int(tokens["document"][index]), tokens["name"][index])
+        for index in document_starts(tokens)
+    }
+    lengths = np.fromiter(map(len, tokens["text"]), np.int32)
+    return ExcerptPart(text_of(tokens), lengths, figures, headings)

@@ -6,6 +6,10 @@ import tracemalloc
 from functools import cache
 
 import pytest
+
+pytest.importorskip("transformers")
+pytest.importorskip("constriction")
+
 import torch
 from compressing import TEXT, compress, decompress, parsed, resealed, with_header
 from tiny_models import tokenizer, trained
@@ -119,7 +123,7 @@ def named(name, revision=None):
 
 
 def test_a_model_that_the_file_names_is_not_loaded_unasked(loaded):
-    with pytest.raises(CompressionError, match=f"needs the model some/model@{'ab' * 20}.*--model"):
+    with pytest.raises(CompressionError, match=f"needs the model some/model@{'ab' * 20}.*model="):
         coding.decompress(named("some/model", "ab" * 20))
     assert not loaded
 

@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+pytest.importorskip("constriction")
+
 from scipy.special import log_softmax, softmax
 
 from crossent.coding.compression import decisions

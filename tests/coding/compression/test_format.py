@@ -10,6 +10,11 @@ import zlib
 from fractions import Fraction
 from pathlib import Path
 
+import pytest
+
+pytest.importorskip("transformers")
+pytest.importorskip("constriction")
+
 import torch
 from compressing import TEXT, compress
 from tiny_models import log_probabilities, tokenizer, trained

@@ -1,6 +1,6 @@
-"""Cross-entropy as bytes: files compressed by a language model, which open on any machine.
+"""Lossless compression with a language model, in files that open on any machine.
 
-`encoding` cuts the text of a file into segments, which `spelling` turns into tokens. A
-`forecaster` gives their logits, and `decisions` codes them in a way that survives the drift of
-those logits between machines. `container` is the format, and `decoding` the way back.
+`codec` cuts a file's text into `segments`, which `tokenizer` turns into tokens. A `predictor` gives
+their probabilities, and `decisions` range-codes them in a way that tolerates the drift of those
+probabilities between machines. `container` is the file format.
 """

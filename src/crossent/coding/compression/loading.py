@@ -1,4 +1,4 @@
-"""A model made ready to compress with, and the identity by which a file knows it."""
+"""Load a model for compression, and compute the identity that a file records for it."""
 
 import hashlib
 import os
@@ -7,46 +7,47 @@ from typing import Any
 
 import numpy as np
 import torch
+import transformers
 
-from crossent.coding.compression.container import FINGERPRINT_BYTES, Identity
-from crossent.coding.compression.forecaster import Forecaster
-from crossent.coding.compression.precision import true_float32, with_exact_buffers
-from crossent.coding.compression.spelling import Spelling
+from crossent.coding.compression.container import FINGERPRINT_BYTES, ModelIdentity
+from crossent.coding.compression.predictor import Predictor, strict_float32
+from crossent.coding.compression.tokenizer import LosslessTokenizer
 from crossent.errors import CompressionError
+from crossent.internals.torch import uncompiled
 from crossent.lm.defaults import DEFAULT_MODEL, DEFAULT_REVISION
-from crossent.lm.loading import Loaded, load_model, tokenizer_of
-from crossent.lm.model import tried, untried
-from crossent.lm.tokenizer import Vocabulary
+from crossent.lm.loading import LoadedModel, load_model, tokenizer_of
+from crossent.lm.model import unvalidated, validated
+from crossent.lm.tokenizer import Tokenizer
 
 
-def load(model: Any, tokenizer: Any, device: Any, decoding: bool = False) -> Forecaster:
-    """A model by name, from a folder or from memory. The caller's own is left as it was."""
+def load(model: Any, tokenizer: Any, device: Any, decoding: bool = False) -> Predictor:
+    """Load a model by name, from a folder or from memory. The caller's own is left unchanged."""
     if isinstance(model, str) and model == DEFAULT_MODEL:
         model = f"{DEFAULT_MODEL}@{DEFAULT_REVISION}"
-    model = getattr(model, "_orig_mod", model)  # What `torch.compile` wraps.
-    with true_float32(torch.device("cpu")):
+    model = uncompiled(model)
+    with strict_float32(torch.device("cpu")):
         loaded = load_model(model, device, torch.float32)
         if not isinstance(model, str | os.PathLike):
             loaded = loaded._replace(module=with_exact_buffers(loaded.module))
     _refuse_experts(loaded)
-    with true_float32(loaded.module.device):
-        language_model = untried(loaded) if decoding else tried(loaded)
-    vocabulary = Vocabulary(tokenizer_of(loaded, tokenizer))
-    spelling = Spelling.of(vocabulary, language_model.embeddings)
+    with strict_float32(loaded.module.device):
+        language_model = unvalidated(loaded) if decoding else validated(loaded)
+    wrapped = Tokenizer(tokenizer_of(loaded, tokenizer))
+    lossless = LosslessTokenizer.of(wrapped, language_model.known_tokens)
     # The path of a folder would tell whoever gets the file about the sender's machine.
     name = os.path.basename(os.path.abspath(loaded.name)) if _is_folder(loaded) else loaded.name
     revision = loaded.revision if re.fullmatch("[0-9a-f]{40}", loaded.revision or "") else None
-    start = vocabulary.any_start or 0
-    start = start if start < len(spelling.pieces) else 0
-    identity = Identity(name, revision, _fingerprint(loaded.module, spelling), start)
-    return Forecaster(language_model, spelling, identity)
+    start = wrapped.start_id or 0
+    start = start if start < len(lossless.pieces) else 0
+    identity = ModelIdentity(name, revision, _fingerprint(loaded.module, lossless), start)
+    return Predictor(language_model, lossless, identity)
 
 
-def _is_folder(loaded: Loaded) -> bool:
+def _is_folder(loaded: LoadedModel) -> bool:
     return os.path.isabs(loaded.name) or os.path.isdir(loaded.name)
 
 
-def _refuse_experts(loaded: Loaded) -> None:
+def _refuse_experts(loaded: LoadedModel) -> None:
     settings = str(loaded.module.config.to_dict())  # The count may lie at any depth.
     if any(int(count) > 1 for count in re.findall(r"experts': (\d+)", settings)):
         raise CompressionError(
@@ -55,7 +56,7 @@ def _refuse_experts(loaded: Loaded) -> None:
         )
 
 
-def _fingerprint(module: Any, spelling: Spelling) -> bytes:
+def _fingerprint(module: Any, lossless: LosslessTokenizer) -> bytes:
     """A digest of the weights and tokens.
 
     Only the count and the sum of the weights' bit patterns enter it, so that it stays the same when
@@ -65,5 +66,22 @@ def _fingerprint(module: Any, spelling: Spelling) -> bytes:
     for weights in filter(torch.is_floating_point, module.parameters()):
         patterns = weights.detach().cpu().numpy().view(np.uint32)
         count, total = count + patterns.size, total + int(patterns.sum(dtype=np.uint64))
-    words = [str(count), str(total % 2**64), *(piece.hex() for piece in spelling.pieces)]
+    words = [str(count), str(total % 2**64), *(piece.hex() for piece in lossless.pieces)]
     return hashlib.sha256(" ".join(words).encode()).digest()[:FINGERPRINT_BYTES]
+
+
+def with_exact_buffers(module: Any) -> Any:
+    """The model, or one rebuilt from its weights if `half()` may have rounded its buffers.
+
+    Rotary frequencies are not saved with the weights, so whoever opens the file has exact ones.
+    """
+    buffers = [each for each in module.buffers() if each.is_floating_point()]
+    halves = torch.bfloat16, torch.float16
+    if not any(each.equal(each.to(half).to(each)) for each in buffers for half in halves):
+        return module
+    if not isinstance(module, transformers.PreTrainedModel):
+        return module
+    rebuilt = type(module).from_pretrained(
+        None, config=module.config, state_dict=module.state_dict(), dtype=torch.float32
+    )
+    return rebuilt.to(module.device)

@@ -11,7 +11,7 @@ from crossent.units import Percent, counted
 
 
 @dataclass(frozen=True)
-class Tally:
+class SegmentTotals:
     """Totals over segments: how many, their bytes of the original, their tokens and surprise."""
 
     segments: int = 0
@@ -20,53 +20,65 @@ class Tally:
     bits: float = 0.0
 
     @classmethod
-    def of(cls, segment: Segment, bits: float = 0.0) -> "Tally":
+    def of(cls, segment: Segment, bits: float = 0.0) -> "SegmentTotals":
         return cls(1, segment.size, segment.tokens, bits)
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
+    def __add__(self, other: "SegmentTotals") -> "SegmentTotals":
+        return SegmentTotals(
             *(getattr(self, each.name) + getattr(other, each.name) for each in fields(self))
         )
 
 
 @dataclass(frozen=True, repr=False)
 class Compression(Result):
-    """The sizes of a file and of its compressed form."""
+    """The sizes of a file and of its compressed form. The attributes are the keys of the JSON.
+
+    Attributes:
+        bytes: The size of the original.
+        compressed_bytes: The size of the compressed file.
+        ideal_bytes: The model's cross-entropy on the segments that it coded, plus the stored size
+            of the rest.
+        xz_bytes: The size of the original under `xz -6e`. None after decompression.
+        modelled_bytes: How much of the original the model coded.
+        segments: The number of segments that the model coded.
+        tokens: The number of tokens in them.
+        model: NAME@REVISION of the model that opening the file needs, or None.
+    """
 
     title: ClassVar[str] = "Compression"
 
     bytes: int
     compressed_bytes: int
     ideal_bytes: float
-    """The model's cross-entropy on the segments that it coded, plus the rest as it is stored."""
     xz_bytes: int | None
-    """The whole file under `xz -6e`. Decompression does not measure it."""
     modelled_bytes: int
-    """How much of the original the model coded."""
     segments: int
     tokens: int
     model: str | None
-    """NAME@REVISION, if opening the file needs a model."""
 
     @classmethod
     def of(
-        cls, header: Header, tally: Tally, compressed: int, stored: int, xz: int | None
+        cls, header: Header, totals: SegmentTotals, compressed: int, stored: int, xz: int | None
     ) -> "Compression":
+        """The result for a file, given its size, its remainder's, and that of xz's output."""
         model = str(header.model) if header.model else None
-        ideal = tally.bits / 8 + stored
+        ideal = totals.bits / 8 + stored
         return cls(
-            header.size, compressed, ideal, xz, tally.size, tally.segments, tally.tokens, model
+            header.size, compressed, ideal, xz, totals.size, totals.segments, totals.tokens, model
         )
 
     @property
     def bits_per_byte(self) -> float | None:
+        """Compressed bits for each byte of the original, or None if that is empty."""
         return 8 * self.compressed_bytes / self.bytes if self.bytes else None
 
     def to_dict(self) -> dict[str, Any]:
+        """The sizes as plain data, with the keys of the command's JSON."""
         return {"unit": "bits", **as_data(self), "bits_per_byte": self.bits_per_byte}
 
     def blocks(self) -> Iterator[Block]:
-        yield Lead(self._verdict())
+        """The report, starting with its conclusion."""
+        yield Lead(self._conclusion())
         sizes = {"Original": self.bytes, "xz": self.xz_bytes, "Compressed": self.compressed_bytes}
         details = {}
         if self.model:
@@ -83,7 +95,7 @@ class Compression(Result):
         yield Bars("Sizes", list(shown), {"size": list(shown.values())}, "bytes", page_only=True)
         yield Note(self._method())
 
-    def _verdict(self) -> str:
+    def _conclusion(self) -> str:
         original, compressed = (
             counted(each, "byte") for each in (self.bytes, self.compressed_bytes)
         )

@@ -145,7 +145,7 @@ def binary(z, y):
 
 
 def text(z, y):
-    statistics = pytest.importorskip("crossent.text.statistics")
+    statistics = pytest.importorskip("crossent.text.scorer")
     names = ("surprise", "entropy", "guess", "boundary", "rival_surprise", "rival_guess", "kl")
     logits, ids = Rows(z.detach(), "logits"), Rows(torch.zeros(z.shape[-1]))
     return statistics.predictions(names, Labels(y), logits, logits, ids, ids)

@@ -3,10 +3,14 @@ import os
 
 import numpy as np
 import pytest
+
+pytest.importorskip("transformers")
+pytest.importorskip("constriction")
+
 from compressing import TEXT, compress, parsed
 from tiny_models import ids_of, tokenizer, trained
 
-from crossent.coding.compression import loading, stability
+from crossent.coding.compression import loading, predictor
 from crossent.lm.defaults import DEFAULT_MODEL
 
 
@@ -15,7 +19,7 @@ from crossent.lm.defaults import DEFAULT_MODEL
     [([1], False), ([1] * 8, True), ([*range(50), *[1, 1, 1, 2] * 3], True), ([1, 2] * 50, False)],
 )
 def test_repeats(ids, expected):
-    assert stability.has_repeats(np.array(ids)) == expected
+    assert predictor.has_repeats(np.array(ids)) == expected
 
 
 def magnifying(token):
@@ -43,7 +47,7 @@ def test_a_segment_on_which_the_model_is_unstable_is_left_to_xz():
 
 
 def test_ordinary_text_takes_one_pass(monkeypatch):
-    monkeypatch.setattr(stability, "nudging", pytest.fail)
+    monkeypatch.setattr(predictor, "perturbed_embeddings", pytest.fail)
     ours = loading.load(trained(), tokenizer(), None)
     assert ours.path(np.array(ids_of(TEXT.decode())[:128])).bits.sum() > 0
 

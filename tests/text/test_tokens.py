@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+pytest.importorskip("transformers")
+
 from tiny_models import WORDS, ids_of, prose, tokenizer
 
-from crossent.lm.tokenizer import Vocabulary
-from crossent.text import tokenising
-from crossent.text.documents import Chunk
+from crossent.lm.tokenizer import Tokenizer
+from crossent.text.corpus import Chunk
+from crossent.text.tokens import tokenize
 
 RUNS = st.tuples(st.sampled_from([*WORDS, " ", "\n", "a", "</s>", " the"]), st.integers(1, 70))
 
@@ -16,7 +19,7 @@ RUNS = st.tuples(st.sampled_from([*WORDS, " ", "\n", "a", "</s>", " the"]), st.i
 def pieces(text, size, kind="bytes"):
     starts = range(0, len(text), size)
     chunks = (Chunk(1, None, "", text[n : n + size], n == starts[-1]) for n in starts)
-    return list(tokenising.tokenise(chunks, Vocabulary(tokenizer(kind))))
+    return list(tokenize(chunks, Tokenizer(tokenizer(kind))))
 
 
 @pytest.mark.parametrize("kind", ["bytes", "pieces"])
@@ -25,7 +28,7 @@ def pieces(text, size, kind="bytes"):
 def test_chunks_give_the_tokens_of_the_whole(kind, runs, size):
     text = "a" + "".join(word * times for word, times in runs)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tokenising, "MARGIN", 12)
+        patch.setattr("crossent.text.tokens.MARGIN", 12)
         tokens = np.concatenate(pieces(text, size, kind))
     assert tokens["id"].tolist() == ids_of(text, kind)
     assert "".join(tokens["text"]) == text

@@ -4,12 +4,15 @@ import copy
 import json
 
 import pytest
+
+pytest.importorskip("transformers")
+
 import torch
 import transformers
 from tiny_models import ids_of, model, prose, rolling_forecasts, saved, surprises, tokenizer
 
 from crossent import CrossentError, text
-from crossent.text import batches
+from crossent.text import scorer
 from crossent.torch import patch
 
 TEXT = prose(20)
@@ -62,7 +65,7 @@ def test_windows_and_layers_large_enough_for_the_fast_routes_give_the_same_loss(
 
 
 def test_a_model_that_fails_the_check_is_scored_from_its_logits(monkeypatch):
-    monkeypatch.setattr(batches.Scorer, "_rows_at_once", 9)
+    monkeypatch.setattr(scorer.Scorer, "_rows_at_once", 9)
     result = score(lm := altering(model(), lambda logits: logits + logits.sin()))
     assert result.total == own_total(lm)
     assert "scored from its own logits" in str(result)
@@ -129,7 +132,10 @@ def test_pickles_remote_code_and_missing_weights_are_refused(tmp_path):
         (lambda: model("bert"), "it sees the tokens it is to predict"),
         (lambda: model().transformer, "not a causal language model"),
         (lambda: model(vocab_size=100), "knows only 100"),
-        (lambda: altering(model(), lambda logits: logits * torch.nan), "hold NaN"),
+        (
+            lambda: altering(model(), lambda logits: logits * torch.nan),
+            "hold NaN.*try dtype='float32'",
+        ),
         (lambda: "./nowhere", "there is no folder"),
         (lambda: 7, "not int"),
     ],
@@ -154,9 +160,9 @@ def test_text_that_the_tokenizer_cannot_spell_gets_a_warning():
     assert "Warning: the tokenizer cannot spell" in str(result)
 
 
-def test_a_rival_that_cannot_spell_the_text_does_not_win():
-    rival = {"against": model(kind="pieces"), "against_tokenizer": tokenizer("pieces")}
-    result = text.score(model(), "the 犬 犬", tokenizer=tokenizer(), **rival)
+def test_a_second_model_that_cannot_spell_the_text_does_not_win():
+    against = {"against": model(kind="pieces"), "against_tokenizer": tokenizer("pieces")}
+    result = text.score(model(), "the 犬 犬", tokenizer=tokenizer(), **against)
     assert (result.unknown_tokens, result.against.unknown_tokens) == (0, 2)
     report = " ".join(str(result).split())
     assert "cannot be ranked" in report

@@ -6,6 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
+
+pytest.importorskip("transformers")
+pytest.importorskip("constriction")
+
 import torch
 from compressing import TEXT, compress, decompress, modelled, parsed
 from hypothesis import given, settings
@@ -13,8 +17,9 @@ from hypothesis import strategies as st
 from tiny_models import ids_of, log_probabilities, model, prose, surprises, tokenizer, trained
 
 from crossent import CompressionError, CrossentError, coding
-from crossent.coding.compression import decoding, encoding, precision, segments
+from crossent.coding.compression import codec, segments
 from crossent.coding.compression.decisions import TOLERANCE
+from crossent.torch import products
 
 NOISE = random.Random(0).randbytes(3000)
 HEADER_BYTES = 30
@@ -73,7 +78,7 @@ def test_a_model_that_does_not_help_is_left_out():
 
 
 def test_xz_wins_where_it_sees_a_repeat_that_no_segment_does(monkeypatch):
-    monkeypatch.setattr(encoding, "_LOOK_BACK", 0)
+    monkeypatch.setattr(codec, "_LOOK_BACK", 0)
     assert modelled(compress(TEXT * 8)) == 0 < modelled(compress(TEXT))
 
 
@@ -94,9 +99,9 @@ def test_other_families_of_model(family):
 def test_segments_are_decoded_in_several_pools_and_batches(monkeypatch):
     data = AWKWARD["text among binary"]
     blob, sizes, decode = compress(data), [], segments.decode
-    monkeypatch.setattr(decoding, "_POOL", 5)
+    monkeypatch.setattr(codec, "_POOL", 5)
     # A token's keys and values are 2 × 32 floats.
-    monkeypatch.setattr(decoding, "CACHE_BYTES", 3 * 128 * 256)
+    monkeypatch.setattr(codec, "CACHE_BYTES", 3 * 128 * 256)
     monkeypatch.setattr(
         segments, "decode", lambda *args: sizes.append(len(args[1])) or decode(*args)
     )
@@ -213,9 +218,9 @@ def test_the_callers_settings_change_nothing_and_are_left_alone():
 
 
 def test_onednn_is_avoided_if_it_rounds(monkeypatch):
-    blob, linear = compress(), precision.products.onednn_linear
+    blob, linear = compress(), products.onednn_linear
     monkeypatch.setattr(
-        precision.products, "onednn_linear", lambda x, *rest: linear(x.bfloat16().float(), *rest)
+        products, "onednn_linear", lambda x, *rest: linear(x.bfloat16().float(), *rest)
     )
     assert decompress(blob) == TEXT
     assert torch.backends.mkldnn.enabled
@@ -236,7 +241,7 @@ def test_a_model_in_half_precision_writes_what_its_saved_weights_open(dtype, tmp
     [
         (lambda: compress("text"), "takes bytes, not str"),
         (lambda: compress(context=0), "context= must be a whole number"),
-        (lambda: compress(context=129), "reads at most 128 tokens"),
+        (lambda: compress(context=129), "context= is 129, but .* reads at most 128 tokens"),
         (lambda: compress(context=9000), "the limit is 8,192"),
         (lambda: decompress(b"", batch_size=0.5), "batch_size= must be a whole number"),
         (lambda: coding.compress(TEXT, trained()), "Pass tokenizer="),
