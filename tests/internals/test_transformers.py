@@ -40,5 +40,10 @@ def test_gpt2_still_uses_the_unfused_tanh_gelu():
     torch.testing.assert_close(gelu(inputs), torch.nn.functional.gelu(inputs, approximate="tanh"))
 
 
+def test_rotary_frequencies_are_the_only_float_buffers_of_gpt2_and_llama():
+    assert not internals.float_buffers(model("gpt2"))
+    assert {each.shape for each in internals.float_buffers(model("llama"))} == {(4,)}
+
+
 def test_a_snapshots_folder_is_named_after_its_commit():
     assert internals.resolve_revision(DEFAULT_MODEL, DEFAULT_REVISION) == DEFAULT_REVISION

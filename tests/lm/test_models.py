@@ -103,7 +103,7 @@ def test_a_folder_is_loaded_in_float32_with_its_tokenizer(tmp_path):
     tokenizer().save_pretrained(tmp_path)
     result = text.score(tmp_path, TEXT)
     assert (result.model.dtype, result.total) == ("float32", own_total(model().bfloat16().float()))
-    in_memory = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    in_memory = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype="auto")
     assert text.score(in_memory, TEXT).model.dtype == "bfloat16"
 
 

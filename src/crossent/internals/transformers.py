@@ -1,4 +1,4 @@
-"""The parts of Transformers that it does not document: cache layers, activations and Hub files."""
+"""The parts of Transformers that it does not document: caches, layers, buffers and Hub files."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,6 +21,12 @@ def resolve_revision(name: str, revision: str | None) -> str:
 def is_unfused_gelu(module: nn.Module) -> bool:
     """Whether this is GPT-2's tanh approximation of GELU, written out in elementary operations."""
     return type(module) is NewGELUActivation
+
+
+def float_buffers(module: nn.Module) -> list[Tensor]:
+    """The floating-point buffers that the model uses. Before version 5, GPT-2 has an unused one."""
+    used = (each for name, each in module.named_buffers() if not name.endswith(".masked_bias"))
+    return list(filter(torch.is_floating_point, used))
 
 
 def find_caches(output: Mapping[str, Any]) -> dict[str, Cache]:

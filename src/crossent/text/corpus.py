@@ -15,7 +15,7 @@ from crossent.errors import CrossentError, parameter
 from crossent.files import input_name, scratch_copy
 from crossent.lm.defaults import XZ_PRESET
 from crossent.tables import Table, listing, open_table
-from crossent.tables.shared import SharedFile
+from crossent.tables.distributed import SharedFile
 from crossent.tables.sources import open_file
 
 CHUNK = 2**16

@@ -16,14 +16,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-from crossent.cluster.heap import gap_in_heap
-from crossent.cluster.tasks import Cluster, Future, stop_if_unwanted, this_worker
+from crossent.cluster.tasks import Cluster, Future
+from crossent.cluster.worker import gap_in_heap, stop_if_unwanted, worker_threads
 from crossent.errors import CrossentError
 from crossent.lm.loading import LoadedModel
 from crossent.lm.model import LanguageModel, ModelInfo
 from crossent.report.progress import progress_bar
 from crossent.tables.database import one_thread
-from crossent.tables.shared import SharedFile
+from crossent.tables.distributed import SharedFile
 from crossent.text.corpus import Chunk, Corpus, CorpusStats, FileSlice
 from crossent.text.run import ModelSpec, TextOptions, build_scorers, load_validated, run
 from crossent.text.scorer import POOL_TOKENS, WHOLE_DOCUMENT, Scorer
@@ -187,7 +187,7 @@ def _exclusive_scorers(config: WorkerConfig) -> Iterator[list[Scorer]]:
     with _MODEL_LOCK:
         stop_if_unwanted()
         threads = torch.get_num_threads()
-        torch.set_num_threads(this_worker().state.nthreads)
+        torch.set_num_threads(worker_threads())
         try:
             yield _cached_scorers(config)
         finally:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from crossent.errors import CrossentError
 from crossent.files import PathLike, check_output
 from crossent.tables.buffers import from_numpy, from_texts
-from crossent.tables.writing import row_file
+from crossent.tables.formats import row_file
 from crossent.text.scorer import Scorer
 from crossent.text.tokens import END, Tokens
 from crossent.units import Unit

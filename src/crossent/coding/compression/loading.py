@@ -14,6 +14,7 @@ from crossent.coding.compression.predictor import Predictor, strict_float32
 from crossent.coding.compression.tokenizer import LosslessTokenizer
 from crossent.errors import CompressionError
 from crossent.internals.torch import uncompiled
+from crossent.internals.transformers import float_buffers
 from crossent.lm.defaults import DEFAULT_MODEL, DEFAULT_REVISION
 from crossent.lm.loading import LoadedModel, load_model, tokenizer_of
 from crossent.lm.model import unvalidated, validated
@@ -75,7 +76,7 @@ def with_exact_buffers(module: Any) -> Any:
 
     Rotary frequencies are not saved with the weights, so whoever opens the file has exact ones.
     """
-    buffers = [each for each in module.buffers() if each.is_floating_point()]
+    buffers = float_buffers(module)
     halves = torch.bfloat16, torch.float16
     if not any(each.equal(each.to(half).to(each)) for each in buffers for half in halves):
         return module
