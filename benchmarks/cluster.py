@@ -184,7 +184,7 @@ def parts(folder):
         pa.parquet.ParquetFile(predictions(folder, 2)).read_row_group(0)[:1000], path
     )
     print_header("parts", "time", "caller's and scheduler's CPU for each", "their peak memory")
-    with local_client() as client, mock.patch("crossent.tables.distributed.PART_BYTES", 1):
+    with local_client() as client, mock.patch("crossent.tables.distributed.MAX_PARTITION_BYTES", 1):
         for count in (1000, 10_000):
             before = time.process_time()
             _, seconds = timed(lambda count=count: crossent.score([path] * count, client=client))

@@ -83,7 +83,7 @@ def one_stream(files, model, context, folder):
 
     ours = loading.load(model, None, "cpu")
     data = files[0].read_bytes()[: 2**14]
-    spelled = ours.spelling.split(data, context or DEFAULT_CONTEXT)
+    spelled = ours.tokenizer.split(data, context or DEFAULT_CONTEXT)
     segment = segments.encode(ours, spelled, 0).segment
     start = time.perf_counter()
     assert segments.decode(ours, [segment], lambda done: None)[0] == [data[: spelled.size]]
@@ -133,10 +133,10 @@ def drift(files, model, context, folder):
 
     ours, context = loading.load(model, None, "cpu"), context or DEFAULT_CONTEXT
     texts = [*(file.read_bytes() for file in files), *awkward_texts()]
-    token_ids = [ours.spelling.split(text[: 16 * context], context).ids for text in texts]
+    token_ids = [ours.tokenizer.split(text[: 16 * context], context).ids for text in texts]
     ids = np.stack([np.resize(each, context) for each in token_ids])
     accepted = np.array([ours.path(row) is not None for row in ids])
-    whole = np.stack([ours.whole(row).odds for row in ids])
+    whole = np.stack([ours.full_pass(row).odds for row in ids])
     np.save(folder / "ids.npy", ids)
     print(
         f"{accepted.sum()} of {len(ids)} segments are accepted: {whole[accepted].size:,} decisions"
@@ -156,7 +156,7 @@ def decoder_odds(files, model, context, folder):
     from crossent.coding.compression import decisions, loading
 
     ours, ids = loading.load(model, None, "cpu"), np.load(files[0] / "ids.npy").T
-    with ours.stepping(len(ids)) as step:
+    with ours.incremental(len(ids)) as step:
         inputs = [np.full_like(ids[0], ours.identity.start), *ids[:-1]]
         odds = [decisions.paths(step(x), y).odds for x, y in zip(inputs, ids, strict=True)]
     np.save(files[0] / "odds.npy", np.stack(odds, 1))

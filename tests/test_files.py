@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from crossent.errors import CrossentError
-from crossent.files import whole_file, write_text
+from crossent.files import atomic_write, write_text
 from crossent.report import strict_json
 
 
@@ -17,7 +17,7 @@ def test_json_has_no_bare_infinity_or_nan():
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     path = tmp_path / "out.txt"
     path.write_text("old")
-    with pytest.raises(KeyboardInterrupt), whole_file(path) as draft:  # noqa: PT012
+    with pytest.raises(KeyboardInterrupt), atomic_write(path) as draft:  # noqa: PT012
         draft.write_text("half")
         raise KeyboardInterrupt
     assert path.read_text() == "old"

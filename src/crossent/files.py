@@ -43,7 +43,7 @@ def _files(inputs: Iterable[PathLike]) -> Iterator[str]:
 
 
 @contextmanager
-def whole_file(
+def atomic_write(
     path: PathLike, inputs: Iterable[PathLike] = (), mode: int | None = None
 ) -> Iterator[Path]:
     """Write atomically: give a temporary path, which is renamed to `path` if the block succeeds.
@@ -72,7 +72,7 @@ def whole_file(
 
 def write_text(path: PathLike, text: str, inputs: Iterable[PathLike] = ()) -> None:
     """Write a UTF-8 file atomically."""
-    with whole_file(path, inputs) as temporary:
+    with atomic_write(path, inputs) as temporary:
         temporary.write_text(text, encoding="utf-8")
 
 

@@ -48,7 +48,7 @@ def inputs(dtype, *forms):
     return [in_form(side, form, dtype) for side, form in zip(sides, forms, strict=False)]
 
 
-def on_every_back_end(measure, forms, arrays):
+def on_every_backend(measure, forms, arrays):
     """For each row, the results of every back end."""
 
     def run(*arrays):
@@ -70,7 +70,7 @@ def check(measure, formula, dtype, *forms):
         return formula(*map(exact.normalised, rows, forms))
 
     arrays = inputs(dtype, *forms)
-    for results, *rows in zip(on_every_back_end(measure, forms, arrays), *arrays, strict=True):
+    for results, *rows in zip(on_every_backend(measure, forms, arrays), *arrays, strict=True):
         for found in set(results):
             exact.assert_accurate(found, lambda *rows: of_tuples(*map(tuple, rows)), *rows)
 

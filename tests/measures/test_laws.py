@@ -13,11 +13,11 @@ import crossent
 from crossent import Counts, Logits, cross_entropy, entropy, js_divergence, kl_divergence
 from crossent.kernels import compile_from
 
-pytestmark = pytest.mark.usefixtures("back_end")
+pytestmark = pytest.mark.usefixtures("backend")
 
 
 @pytest.fixture(scope="module", params=[np.inf, 0], ids=["reference", "kernel"])
-def back_end(request):
+def backend(request):
     with compile_from(request.param):
         yield
 

@@ -95,12 +95,12 @@ def test_the_command_takes_an_address(client, frame, suffix):
 
 def test_a_part_too_large_to_hold_is_read_again(client, frame):
     files = write(frame[:600], "csv")
-    limit = "import crossent.tables.distributed as module; module.MOST_HELD_BYTES = {}".format
+    limit = "import crossent.tables.distributed as module; module.MAX_CACHED_BYTES = {}".format
     client.run(exec, limit(10), {})
     try:
         assert score(files, prob="p_*", client=client).to_dict() == same(score(files, prob="p_*"))
     finally:
-        client.run(exec, limit(distributed.MOST_HELD_BYTES), {})
+        client.run(exec, limit(distributed.MAX_CACHED_BYTES), {})
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
@@ -292,7 +292,7 @@ def test_a_malformed_address(address):
 
 @pytest.mark.parametrize("listening", [False, True])
 def test_an_unreachable_scheduler(monkeypatch, capfd, listening):
-    monkeypatch.setattr(crossent.cluster.tasks, "CONNECT_WITHIN", 0.3)
+    monkeypatch.setattr(crossent.cluster.tasks, "CONNECT_TIMEOUT", 0.3)
     with dead_address(listening) as address:
         message = refusal("score", "any.csv", "--scheduler", address)
     assert message.startswith(f"cannot reach a Dask scheduler at {address}")
@@ -301,7 +301,7 @@ def test_an_unreachable_scheduler(monkeypatch, capfd, listening):
 
 
 def test_a_scheduler_without_workers(monkeypatch):
-    monkeypatch.setattr(crossent.cluster.tasks, "FIRST_WORKER_WITHIN", 0.2)
+    monkeypatch.setattr(crossent.cluster.tasks, "FIRST_WORKER_TIMEOUT", 0.2)
     quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(
         n_workers=0, host="127.0.0.1", dashboard_address=None, scheduler_kwargs=quiet

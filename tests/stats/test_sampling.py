@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from crossent.kernels import compile_from
-from crossent.stats.rankings import TopK
+from crossent.stats.rankings import Highest
 from crossent.stats.sampling import draw_candidates, finish_sample
 
 ROWS = 5000
@@ -33,7 +33,7 @@ def test_the_sample_stands_for_all_the_rows_however_they_are_batched():
     rows, losses = np.arange(ROWS), np.random.default_rng(0).exponential(1, ROWS)
     whole = finish_sample(draw(rows, losses, capacity=500), losses.mean())
     parts = (draw(part, losses[part], capacity=500) for part in np.array_split(rows, 7)[::-1])
-    np.testing.assert_equal(finish_sample(sum(parts, TopK()), losses.mean()), whole)
+    np.testing.assert_equal(finish_sample(sum(parts, Highest()), losses.mean()), whole)
     assert len(whole["row"]) == 500
     assert whole["copies"].sum() == pytest.approx(ROWS, rel=0.15)
     assert whole["weight"] @ whole["loss"] == pytest.approx(losses.mean())

@@ -3,7 +3,7 @@ import pytest
 from command import refusal
 
 from crossent import TableError
-from crossent.tables import beside, gathered, matched, open_table
+from crossent.tables import align_by_id, group_by_id, join_by_position, open_table
 
 
 def table(ids, name="left", **columns):
@@ -16,7 +16,7 @@ KEY = table([1]).columns[0]
 def test_rows_are_matched_by_id_and_remember_their_own_numbers():
     ids = np.random.default_rng(0).permutation(140_000)
     left, right = table(np.arange(140_000.0)), table(ids, "right", value=ids / 2)
-    for batch in beside(left, matched(right, left, KEY)).batches():
+    for batch in join_by_position(left, align_by_id(right, left, KEY)).batches():
         np.testing.assert_array_equal(batch["value"].numbers() * 2, batch.rows - 1)
         np.testing.assert_array_equal(ids[batch["value"].rows - 1], batch.rows - 1)
 
@@ -33,7 +33,7 @@ def test_rows_are_matched_by_id_and_remember_their_own_numbers():
 )
 def test_missing_and_repeated_ids_are_listed(ids, message):
     with pytest.raises(TableError, match=message):
-        matched(table(ids, "right"), table(["a", "b", "c"]), KEY)
+        align_by_id(table(ids, "right"), table(["a", "b", "c"]), KEY)
 
 
 def test_ids_in_another_order_name_the_parameter_that_matches_them(tmp_path):
@@ -41,11 +41,11 @@ def test_ids_in_another_order_name_the_parameter_that_matches_them(tmp_path):
     model.write_text("id,prob\na,0.8\nb,0.3\n")
     truth.write_text("id,label\nb,0\na,1\n")
     with pytest.raises(TableError, match="add id='id'"):
-        list(beside(open_table(model), open_table(truth), ["id"]).batches())
+        list(join_by_position(open_table(model), open_table(truth), ["id"]).batches())
     assert "add --id id." in refusal("score", model, "--truth", truth)
 
 
 def test_gathered_ids_are_never_split_between_batches():
-    batches = list(gathered(table(np.tile(np.arange(50_000), 3)), KEY).batches())
+    batches = list(group_by_id(table(np.tile(np.arange(50_000), 3)), KEY).batches())
     assert len(batches) > 1
     assert all(set(np.bincount(batch[KEY].labels().codes)) == {3} for batch in batches)

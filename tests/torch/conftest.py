@@ -35,7 +35,7 @@ def fitted_to_triton(request, monkeypatch):
 
 
 @pytest.fixture(params=["kernel"] if ON_TRITON else ["reference", "kernel"])
-def back_end(request, monkeypatch):
+def backend(request, monkeypatch):
     """Small tensors through our own operators: on NumPy, or compiled as large ones are."""
     monkeypatch.setattr(losses, "_SMALL", -1)
     with compile_from(0 if request.param == "kernel" else float("inf")):

@@ -53,7 +53,7 @@ MEASURES = {
 
 
 @pytest.mark.parametrize("name", MEASURES)
-def test_measures_of_logits_and_of_a_head(back_end, name):
+def test_measures_of_logits_and_of_a_head(backend, name):
     ours, theirs = MEASURES[name]
     assert_same(lambda z: ours(Logits(z)), theirs, F.linear(*LAYER))
     assert_same(

@@ -46,7 +46,7 @@ def test_signatures_begin_as_pytorchs(ours, theirs):
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("options", OPTIONS, ids=lambda options: "-".join(options))
 @pytest.mark.parametrize("soft", [False, True])
-def test_every_option_on_logits_and_on_a_head(back_end, soft, options, reduction):
+def test_every_option_on_logits_and_on_a_head(backend, soft, options, reduction):
     # Soft targets are taken as they are given, whatever they sum to.
     target = random(23, CLASSES).relu() if soft else labels(CLASSES, 23)
     options = options | {"reduction": reduction}
@@ -64,7 +64,7 @@ def test_every_option_on_logits_and_on_a_head(back_end, soft, options, reduction
 
 
 @pytest.mark.parametrize("shape", [(CLASSES,), (3, CLASSES, 41), (2, CLASSES, 3, 5), (0, CLASSES)])
-def test_extra_dimensions(back_end, shape):
+def test_extra_dimensions(backend, shape):
     target = labels(CLASSES, *shape[:1], *shape[2:]) if len(shape) > 1 else torch.tensor(3)
     assert_same(
         lambda z: CrossEntropyLoss(WEIGHT, reduction="none")(z, target),
@@ -86,7 +86,7 @@ def test_linear_cross_entropy(positions):
 
 
 @with_linear
-def test_one_unbatched_token(back_end):
+def test_one_unbatched_token(backend):
     def of(loss):
         return lambda h, w: loss(h, w, torch.tensor(3), label_smoothing=np.float32(0.25))
 
@@ -115,7 +115,7 @@ def test_soft_targets_are_differentiable(own_operators):
 
 
 @pytest.mark.parametrize("logits", [Head, F.linear])
-def test_z_loss_soft_cap_and_token_weights(back_end, logits):
+def test_z_loss_soft_cap_and_token_weights(backend, logits):
     target = labels(CLASSES, 23)
 
     def ours(h, w, token_weight):

@@ -28,7 +28,7 @@ def directed(direction, teacher, student):
 @pytest.mark.parametrize(
     ("student", "teacher"), [(F.linear, F.linear), (tiled, tiled), (F.linear, tiled)]
 )
-def test_token_stats(back_end, student, teacher, direction):
+def test_token_stats(backend, student, teacher, direction):
     def ours(h, w, th, tw):
         return torch.stack(
             token_stats(student(h, w), TARGET, teacher=teacher(th, tw), direction=direction)
@@ -45,7 +45,7 @@ def test_token_stats(back_end, student, teacher, direction):
     assert_same(ours, theirs, *STUDENT, *TEACHER)
 
 
-def test_token_stats_without_target_or_teacher_and_with_masked_logits(back_end):
+def test_token_stats_without_target_or_teacher_and_with_masked_logits(backend):
     z = torch.tensor([[0.0, 0.0, -inf]], dtype=torch.float64)
     stats = token_stats(z)
     assert (stats.nll, stats.kl, stats.entropy) == (None, None, stats.logsumexp)
@@ -55,7 +55,7 @@ def test_token_stats_without_target_or_teacher_and_with_masked_logits(back_end):
 
 @pytest.mark.parametrize("direction", ["forward", "reverse"])
 @pytest.mark.parametrize("logits", [F.linear, tiled])
-def test_distillation(back_end, logits, direction):
+def test_distillation(backend, logits, direction):
     def ours(h, w, th, tw):
         options = {"temperature": 2.5, "direction": direction, "hard_weight": 0.3}
         return distillation_loss(logits(h, w), teacher=logits(th, tw), target=TARGET, **options)
@@ -71,7 +71,7 @@ def test_distillation(back_end, logits, direction):
 @pytest.mark.parametrize("temperature", [1, 2])
 @pytest.mark.parametrize("direction", ["forward", "reverse"])
 @pytest.mark.parametrize("logits", [F.linear, tiled])
-def test_a_stored_teacher_pools_what_it_does_not_list(back_end, logits, direction, temperature):
+def test_a_stored_teacher_pools_what_it_does_not_list(backend, logits, direction, temperature):
     teacher = F.linear(*TEACHER).log_softmax(-1)
     top = TopK(*teacher.topk(5))
     options = {"temperature": temperature, "direction": direction, "reduction": "none"}
@@ -112,7 +112,7 @@ def test_a_teacher_from_inference_mode(logits):
     )
 
 
-def test_a_model_is_exactly_itself(back_end):
+def test_a_model_is_exactly_itself(backend):
     assert distillation_loss(tiled(*STUDENT), teacher=tiled(*STUDENT), temperature=3) == 0
 
 

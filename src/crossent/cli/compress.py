@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from crossent.cli.options import AlwaysBits, Html, Json, Output, valued
+from crossent.cli.options import AlwaysBits, Html, Json, Output, value_option
 from crossent.cli.text import Device, Model, Tokenizer, quieten_transformers
 from crossent.errors import CrossentError
 from crossent.files import check_absent
@@ -26,7 +26,8 @@ def compress(
     model: Model = DEFAULT_MODEL,
     tokenizer: Tokenizer = None,
     context: Annotated[
-        int | None, valued("--context", "N", "Tokens in a segment: 768. More is smaller, slower.")
+        int | None,
+        value_option("--context", "N", "Tokens in a segment: 768. More is smaller, slower."),
     ] = None,
     device: Device = None,
     json: Json = False,

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument
 
 from crossent.cli.compress import Force, output_option, report_output
-from crossent.cli.options import AlwaysBits, Html, Json, valued
+from crossent.cli.options import AlwaysBits, Html, Json, value_option
 from crossent.cli.text import Device, Tokenizer, quieten_transformers
 
 
@@ -14,11 +14,11 @@ def decompress(
     out: Annotated[str | None, output_option("FILE without .xent")] = None,
     force: Force = False,
     model: Annotated[
-        str | None, valued("--model", "NAME", "The file's model, if it is not the default.")
+        str | None, value_option("--model", "NAME", "The file's model, if it is not the default.")
     ] = None,
     tokenizer: Tokenizer = None,
     batch_size: Annotated[
-        int | None, valued("--batch-size", "N", "Segments at a time; fewer take less memory.")
+        int | None, value_option("--batch-size", "N", "Segments at a time; fewer take less memory.")
     ] = None,
     device: Device = None,
     json: Json = False,

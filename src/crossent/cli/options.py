@@ -49,7 +49,7 @@ def as_option(parameter: Parameter) -> str:
     return " ".join(f"{option} {shlex.quote(each)}" for each in values)
 
 
-def valued(name: str, metavar: str, text: str) -> Any:
+def value_option(name: str, metavar: str, text: str) -> Any:
     """An option that takes a value, which the help calls `metavar`."""
     return Option(name, metavar=metavar, help=text)
 

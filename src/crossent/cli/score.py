@@ -10,7 +10,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from crossent.cli.options import Bits, Encoding, Html, Json, Out, Output, valued
+from crossent.cli.options import Bits, Encoding, Html, Json, Out, Output, value_option
 
 
 def score(
@@ -23,40 +23,50 @@ def score(
     ],
     label: Annotated[
         list[str] | None,
-        valued("--label", "COL", "What happened. Repeat it for one-hot or soft label columns."),
+        value_option(
+            "--label", "COL", "What happened. Repeat it for one-hot or soft label columns."
+        ),
     ] = None,
     prob: Annotated[
         list[str] | None,
-        valued("--prob", "COL", "The model's probability. Repeat it for each class, or use p_*."),
+        value_option(
+            "--prob", "COL", "The model's probability. Repeat it for each class, or use p_*."
+        ),
     ] = None,
     logits: Annotated[
         bool, Option("--logits", help="The model's values are logits or log-probabilities.")
     ] = False,
     positive: Annotated[
-        str | None, valued("--positive", "VALUE", "The outcome that a single probability is for.")
+        str | None,
+        value_option("--positive", "VALUE", "The outcome that a single probability is for."),
     ] = None,
     classes: Annotated[
-        str | None, valued("--classes", "A,B,...", "Names for the model's columns or list items.")
+        str | None,
+        value_option("--classes", "A,B,...", "Names for the model's columns or list items."),
     ] = None,
     class_column: Annotated[
-        str | None, valued("--class", "COL", "In the long form, the class that each row is about.")
+        str | None,
+        value_option("--class", "COL", "In the long form, the class that each row is about."),
     ] = None,
     truth: Annotated[
-        str | None, valued("--truth", "FILE", "Take the outcomes from this file.")
+        str | None, value_option("--truth", "FILE", "Take the outcomes from this file.")
     ] = None,
     id: Annotated[
-        str | None, valued("--id", "COL", "Join files on this column, not row by row.")
+        str | None, value_option("--id", "COL", "Join files on this column, not row by row.")
     ] = None,
-    weight: Annotated[str | None, valued("--weight", "COL", "Sample weights.")] = None,
-    by: Annotated[str | None, valued("--by", "COL", "Give the loss of each group.")] = None,
+    weight: Annotated[str | None, value_option("--weight", "COL", "Sample weights.")] = None,
+    by: Annotated[str | None, value_option("--by", "COL", "Give the loss of each group.")] = None,
     cluster: Annotated[
-        str | None, valued("--cluster", "COL", "Rows that share this value are not independent.")
+        str | None,
+        value_option("--cluster", "COL", "Rows that share this value are not independent."),
     ] = None,
     against: Annotated[
-        str | None, valued("--against", "FILE", "Compare with another model on the same rows.")
+        str | None,
+        value_option("--against", "FILE", "Compare with another model on the same rows."),
     ] = None,
     against_prob: Annotated[
-        list[str] | None, valued("--against-prob", "COL", "The rival's probability, as --prob.")
+        list[str] | None,
+        value_option("--against-prob", "COL", "The rival's probability, as --prob."),
     ] = None,
     true_probabilities: Annotated[
         bool,
@@ -65,13 +75,15 @@ def score(
         ),
     ] = False,
     clip: Annotated[
-        float | None, valued("--clip", "EPS", "Hold probabilities between EPS and 1 - EPS.")
+        float | None, value_option("--clip", "EPS", "Hold probabilities between EPS and 1 - EPS.")
     ] = None,
     rows: Annotated[
-        Path | None, valued("--rows", "OUT", "Write every row's surprise (.csv, .tsv, .parquet).")
+        Path | None,
+        value_option("--rows", "OUT", "Write every row's surprise (.csv, .tsv, .parquet)."),
     ] = None,
     scheduler: Annotated[
-        str | None, valued("--scheduler", "ADDRESS", "Score on this Dask scheduler's workers.")
+        str | None,
+        value_option("--scheduler", "ADDRESS", "Score on this Dask scheduler's workers."),
     ] = None,
     json: Json = False,
     html: Html = None,

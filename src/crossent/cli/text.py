@@ -9,18 +9,18 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from crossent.cli.options import Bits, Encoding, Html, Json, Out, Output, valued
+from crossent.cli.options import Bits, Encoding, Html, Json, Out, Output, value_option
 from crossent.lm.defaults import DEFAULT_MODEL
 
 # The options of every command that loads a language model.
 Model = Annotated[
-    str, valued("--model", "NAME", "A causal model: a name, NAME@REVISION or a folder.")
+    str, value_option("--model", "NAME", "A causal model: a name, NAME@REVISION or a folder.")
 ]
 Tokenizer = Annotated[
-    str | None, valued("--tokenizer", "NAME", "For a model that was saved without one.")
+    str | None, value_option("--tokenizer", "NAME", "For a model that was saved without one.")
 ]
 Device = Annotated[
-    str | None, valued("--device", "NAME", "Such as cpu or cuda:1; by default, the best.")
+    str | None, value_option("--device", "NAME", "Such as cpu or cuda:1; by default, the best.")
 ]
 
 
@@ -35,44 +35,51 @@ def text(
     model: Model = DEFAULT_MODEL,
     tokenizer: Tokenizer = None,
     protocol: Annotated[
-        str, valued("--protocol", "NAME", "rolling, as lm-eval; or hf, the Transformers guide.")
+        str,
+        value_option("--protocol", "NAME", "rolling, as lm-eval; or hf, the Transformers guide."),
     ] = "rolling",
     context: Annotated[
-        int | None, valued("--context", "N", "Tokens in a window: the model's own, up to 2,048.")
+        int | None,
+        value_option("--context", "N", "Tokens in a window: the model's own, up to 2,048."),
     ] = None,
     stride: Annotated[
-        int | None, valued("--stride", "N", "Overlap the windows: each moves on by N tokens.")
+        int | None, value_option("--stride", "N", "Overlap the windows: each moves on by N tokens.")
     ] = None,
     field: Annotated[
-        str | None, valued("--field", "KEY", "Each record's text is a document.")
+        str | None, value_option("--field", "KEY", "Each record's text is a document.")
     ] = None,
     prompt_field: Annotated[
-        str | None, valued("--prompt-field", "KEY", "Text that comes first, and is not scored.")
+        str | None,
+        value_option("--prompt-field", "KEY", "Text that comes first, and is not scored."),
     ] = None,
     special_tokens: Annotated[
         bool, Option("--special-tokens", help="Read strings such as <|im_start|> as tokens.")
     ] = False,
     against: Annotated[
-        str | None, valued("--against", "NAME", "Compare with another model: KL and difference.")
+        str | None,
+        value_option("--against", "NAME", "Compare with another model: KL and difference."),
     ] = None,
     against_dtype: Annotated[
-        str | None, valued("--against-dtype", "TYPE", "The other model's type, if not --dtype.")
+        str | None,
+        value_option("--against-dtype", "TYPE", "The other model's type, if not --dtype."),
     ] = None,
     tokens: Annotated[
-        Path | None, valued("--tokens", "OUT", "Write every token (.csv, .tsv, .parquet).")
+        Path | None, value_option("--tokens", "OUT", "Write every token (.csv, .tsv, .parquet).")
     ] = None,
     words: Annotated[
-        Path | None, valued("--words", "OUT", "Write every word's surprisal, likewise.")
+        Path | None, value_option("--words", "OUT", "Write every word's surprisal, likewise.")
     ] = None,
     batch_size: Annotated[
-        int | None, valued("--batch-size", "N", "Windows in a batch; by default, by their length.")
+        int | None,
+        value_option("--batch-size", "N", "Windows in a batch; by default, by their length."),
     ] = None,
     device: Device = None,
     dtype: Annotated[
-        str, valued("--dtype", "TYPE", "float32, bfloat16, float16 or float64.")
+        str, value_option("--dtype", "TYPE", "float32, bfloat16, float16 or float64.")
     ] = "float32",
     scheduler: Annotated[
-        str | None, valued("--scheduler", "ADDRESS", "Score on this Dask scheduler's workers.")
+        str | None,
+        value_option("--scheduler", "ADDRESS", "Score on this Dask scheduler's workers."),
     ] = None,
     json: Json = False,
     html: Html = None,

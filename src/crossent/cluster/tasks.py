@@ -16,8 +16,6 @@ from typing import Any, TypeAlias, TypeVar
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
-from crossent.cluster.worker import stop_if_unwanted as stop_if_unwanted
-from crossent.cluster.worker import this_worker as this_worker
 from crossent.errors import CrossentError, first_line, import_extra, parameter
 from crossent.internals.dask import handshake, optimize_for
 
@@ -25,7 +23,7 @@ Future: TypeAlias = Any
 Item = TypeVar("Item")
 
 # Timeouts in seconds. A cluster that loses all its workers in a run gets time to start others.
-CONNECT_WITHIN, FIRST_WORKER_WITHIN, NEXT_WORKER_WITHIN = 5.0, 5.0, 60.0
+CONNECT_TIMEOUT, FIRST_WORKER_TIMEOUT, NEXT_WORKER_TIMEOUT = 5.0, 5.0, 60.0
 _ADDRESS = re.compile(r"(\w+://)?([\w.-]+|\[[\da-fA-F:]+\]):(?P<port>\d{1,5})/?")
 
 
@@ -41,7 +39,7 @@ class Cluster:
         self.client = client
         self._futures: WeakValueDictionary[int, Future] = WeakValueDictionary()
         self._installation, self._run_task = _pickled_by_value()
-        self.workers = self._wait_for_workers(FIRST_WORKER_WITHIN)
+        self.workers = self._wait_for_workers(FIRST_WORKER_TIMEOUT)
         self._check_installations()
 
     @property
@@ -99,7 +97,7 @@ class Cluster:
             try:
                 error = future.exception(timeout=1)
             except TimeoutError:
-                self._wait_for_workers(NEXT_WORKER_WITHIN)
+                self._wait_for_workers(NEXT_WORKER_TIMEOUT)
                 continue
             if isinstance(error, FileNotFoundError):  # As from a Dask frame's own reader.
                 raise _missing_on_worker(error) from error
@@ -243,7 +241,7 @@ def _new_client(distributed: Any, address: str) -> Any:
         raise CrossentError(f"{address!r} is not a scheduler's address, such as tcp://host:8786")
     try:
         _check_answers(address)
-        return distributed.Client(address, timeout=CONNECT_WITHIN, set_as_default=False)
+        return distributed.Client(address, timeout=CONNECT_TIMEOUT, set_as_default=False)
     except Exception as error:  # Each service that is not a scheduler fails in its own way.
         raise CrossentError(
             f"cannot reach a Dask scheduler at {address}: {_reason(error)}"
@@ -254,7 +252,7 @@ def _check_answers(address: str) -> None:
     """A client would wait for ever at a port that accepts the connection and never replies."""
     import asyncio
 
-    attempt = asyncio.wait_for(handshake(address, CONNECT_WITHIN), CONNECT_WITHIN + 0.5)
+    attempt = asyncio.wait_for(handshake(address, CONNECT_TIMEOUT), CONNECT_TIMEOUT + 0.5)
     # In a notebook, this thread already has an event loop.
     with ThreadPoolExecutor(1) as pool:
         pool.submit(asyncio.run, attempt).result()

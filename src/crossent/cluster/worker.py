@@ -44,7 +44,7 @@ def worker_threads() -> int:
     return thread_count(this_worker())
 
 
-def stop_if_unwanted() -> None:
+def stop_if_cancelled() -> None:
     """End the running task if it was cancelled. Dask itself cannot interrupt a thread."""
     if is_task_cancelled(this_worker()):
         raise import_extra("distributed", "dask").Reschedule

@@ -130,7 +130,7 @@ class Deferred(ABC):
         return self.whole()
 
     @abstractmethod
-    def back_end(self) -> Any:
+    def backend(self) -> Any:
         """An object with `run` and `total`, as the kernels' back ends have."""
 
     @property

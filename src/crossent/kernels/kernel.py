@@ -45,7 +45,7 @@ def _backend(arguments: Arguments) -> Backend:
     arrays = arrays_of(arguments)
     for array in arrays:
         if isinstance(array, Deferred):
-            own: Backend = array.back_end()
+            own: Backend = array.backend()
             return own
     if is_tensor(arrays[0]):
         from crossent.kernels.backends.autograd import operators

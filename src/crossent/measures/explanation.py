@@ -12,7 +12,7 @@ from crossent.distributions.alignment import read_pair
 from crossent.kernels.formulas import statistics
 from crossent.measures.decomposition import Decomposition, decompose
 from crossent.report import (
-    MOST_ROWS,
+    MAX_ROWS,
     Bars,
     Block,
     Figure,
@@ -147,7 +147,7 @@ class Explanation(Result):
         """The outcomes as they were given or, if the terminal cannot show all, the costliest."""
         if len(self.outcomes) <= TERMINAL_ROWS:
             return self.outcomes
-        return sorted(self.outcomes, key=lambda outcome: -outcome.cross_entropy)[:MOST_ROWS]
+        return sorted(self.outcomes, key=lambda outcome: -outcome.cross_entropy)[:MAX_ROWS]
 
     def _table(self, columns: list[str], rows: Sequence[Sequence[object]], caption: str) -> Table:
         title = f"Each outcome, in {self.unit.name}" if self.swapped else "Each outcome"

@@ -5,7 +5,8 @@ Each is imported on first use, so importing this package loads no Rich, Jinja2 o
 """
 
 from crossent.report.blocks import (
-    MOST_ROWS,
+    MAX_ROWS,
+    AnnotatedText,
     Bars,
     Block,
     Figure,
@@ -17,7 +18,6 @@ from crossent.report.blocks import (
     Lead,
     Line,
     Lines,
-    Marked,
     Node,
     Note,
     Stack,
@@ -29,7 +29,8 @@ from crossent.report.blocks import (
 from crossent.report.result import Result, strict_json
 
 __all__ = [
-    "MOST_ROWS",
+    "MAX_ROWS",
+    "AnnotatedText",
     "Bars",
     "Block",
     "Figure",
@@ -41,7 +42,6 @@ __all__ = [
     "Lead",
     "Line",
     "Lines",
-    "Marked",
     "Node",
     "Note",
     "Result",

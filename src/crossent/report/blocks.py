@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from crossent.units import Percent, counted, number
 
-MOST_ROWS = 1000
+MAX_ROWS = 1000
 """The most rows that a result should put in a `Table`: nobody reads more on a page."""
 
 # Terminal controls, line breaks, bidirectional overrides, and bytes that did not decode.
@@ -217,7 +217,7 @@ class Layer(NamedTuple):
     unit: str
 
 
-class Marked(NamedTuple):
+class AnnotatedText(NamedTuple):
     """A heat map's data: a text in pieces, with their values, notes and headings."""
 
     pieces: Sequence[str]
@@ -231,7 +231,7 @@ class HeatMap(Block):
     """A text coloured by value. It may be a whole book, so `read` is called only for a page."""
 
     title: str
-    read: Callable[[], Marked]
+    read: Callable[[], AnnotatedText]
     caption: str = ""
 
 

@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from crossent.errors import import_extra
-from crossent.report.blocks import Block, Line, Marked, cell, proportions, visible
+from crossent.report.blocks import AnnotatedText, Block, Line, cell, proportions, visible
 from crossent.units import number
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def _tick(value: float) -> str:
     return f"{value:g}"
 
 
-def _heat_map_data(text: Marked) -> dict[str, Any]:
+def _heat_map_data(text: AnnotatedText) -> dict[str, Any]:
     """A heat map's data, with no more digits than it shows."""
 
     def short(value: float) -> float | str | None:

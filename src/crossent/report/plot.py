@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 COLOURS = ("#3b74d1", "#e8862e", "#2a9d8f", "#9b6bd3")
-MOST_BARS = 15
+MAX_BARS = 15
 LONGEST_LABEL = 28
 
 
@@ -65,8 +65,8 @@ def _stack(axes: "Axes", chart: Stack) -> None:
 
 
 def _bars(axes: "Axes", chart: Bars) -> None:
-    labels = chart.labels[:MOST_BARS]
-    series = [values[:MOST_BARS] for values in chart.series.values()]
+    labels = chart.labels[:MAX_BARS]
+    series = [values[:MAX_BARS] for values in chart.series.values()]
     finite = [abs(value) for values in series for value in values if math.isfinite(value)]
     top, height = max(finite, default=0) or 1, 0.8 / len(series)
     handles = []
@@ -78,8 +78,8 @@ def _bars(axes: "Axes", chart: Bars) -> None:
     axes.set_yticks(range(len(labels)), [_short(label) for label in labels], parse_math=False)
     axes.invert_yaxis()
     axes.margins(x=0.15)
-    cut = f" (the first {MOST_BARS} of {len(chart.labels):,})"
-    axes.set_xlabel(visible(chart.unit) + (cut if len(chart.labels) > MOST_BARS else ""))
+    cut = f" (the first {MAX_BARS} of {len(chart.labels):,})"
+    axes.set_xlabel(visible(chart.unit) + (cut if len(chart.labels) > MAX_BARS else ""))
     if len(series) > 1:
         _legend(axes, handles, chart.series)
 

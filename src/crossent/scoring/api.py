@@ -9,6 +9,7 @@ from typing import Any
 from crossent.cluster.tasks import connected
 from crossent.errors import CrossentError
 from crossent.files import PathLike
+from crossent.internals.dask import default_client
 from crossent.scoring.columns.indexes import check_same_order
 from crossent.scoring.columns.options import Options
 from crossent.scoring.distributed import check_distributable, run_distributed
@@ -17,9 +18,9 @@ from crossent.scoring.job import plan
 from crossent.scoring.result import Score
 from crossent.scoring.run import run
 from crossent.tables import Source, open_table
-from crossent.tables.distributed import spread
-from crossent.tables.partitions import default_client, is_dask_frame
-from crossent.tables.writing import row_file
+from crossent.tables.distributed import open_distributed
+from crossent.tables.formats import row_file
+from crossent.tables.frames import is_dask_frame
 from crossent.units import BITS, NATS
 
 Names = str | int | Iterable[Any] | None
@@ -133,7 +134,7 @@ def score(
     if client is not None:
         check_distributable(truth, against, rows)
         with connected(client) as workers:
-            distributed = spread(data, workers, encoding)
+            distributed = open_distributed(data, workers, encoding)
             job = plan(distributed, None, None, options)
             summary = run_distributed(job, distributed, progress)
         return finalize(job, summary, unit)

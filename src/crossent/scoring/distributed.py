@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from crossent.cluster.heap import gap_in_heap
+from crossent.cluster.worker import gap_in_heap
 from crossent.errors import CrossentError, parameter
 from crossent.files import PathLike
 from crossent.scoring.job import Job
 from crossent.scoring.run import is_large, merge, reduce_batch
 from crossent.scoring.summary import Summary, Thresholds
-from crossent.stats.rankings import TopK
+from crossent.stats.rankings import Highest
 from crossent.tables import Batch, Source
-from crossent.tables.distributed import Spread
+from crossent.tables.distributed import DistributedTable
 
 
 def check_distributable(truth: Source, against: Source, rows: PathLike | None) -> None:
@@ -30,7 +30,9 @@ def check_distributable(truth: Source, against: Source, rows: PathLike | None) -
         )
 
 
-def run_distributed(job: Job, table: Spread, progress: Callable[[int], None] | None) -> Summary:
+def run_distributed(
+    job: Job, table: DistributedTable, progress: Callable[[int], None] | None
+) -> Summary:
     """The summary of all the rows. Each partition counts once, however often Dask had to run it."""
     total, large, header = Summary(), is_large(job), table.without_rows()
     against = job.against and replace(job.against, table=header)
@@ -53,7 +55,7 @@ def reduce_partition(
 ) -> Summary:
     """On a worker: the compacted summary of some batches."""
     total = Summary(
-        sample=TopK(threshold=thresholds.sample), worst=TopK(threshold=thresholds.worst)
+        sample=Highest(threshold=thresholds.sample), worst=Highest(threshold=thresholds.worst)
     )
     for batch in batches:
         summary, _ = reduce_batch(job, batch, batch, total.thresholds, None, large)

@@ -11,8 +11,8 @@ from crossent.scoring.columns.options import Options
 from crossent.scoring.columns.survey import Survey
 from crossent.scoring.columns.widening import widen
 from crossent.scoring.reader import Reader
-from crossent.tables import Batch, Table, beside, in_step, matched
-from crossent.tables.distributed import Spread
+from crossent.tables import Batch, Table, align_by_id, join_by_position, zip_batches
+from crossent.tables.distributed import DistributedTable
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,9 @@ class Job:
         """The model's rows, each batch with the same rows of the `against` table."""
         table, against, columns = self.model.table, self.against, self.columns
         if against and against.table is not table:
-            return in_step(table, columns, against.table, against.layout.columns, self.shared_ids)
+            return zip_batches(
+                table, columns, against.table, against.layout.columns, self.shared_ids
+            )
         return ((batch, batch) for batch in table.batches(columns))
 
 
@@ -60,7 +62,7 @@ def plan(data: Table, truth: Table | None, against: Table | None, options: Optio
     survey, long_form, own = _survey_wide(data, options, truth_elsewhere=truth is not None)
     key = own.id
     if truth is not None:
-        survey = _with_truth(survey, matched(truth, survey.table, key) if key else truth, key)
+        survey = _with_truth(survey, align_by_id(truth, survey.table, key) if key else truth, key)
     # In another file, the other model's columns may have the same names as this one's.
     model = _reader(survey, replace(own, against_prob=()) if against else own)
     extras = {role: survey.table.find(name) for role, name in own.extras.items()}
@@ -89,7 +91,7 @@ def _survey_wide(
     form = find_long_form(survey, options, truth_elsewhere)
     if form is None:
         return survey, None, options
-    if isinstance(table, Spread):
+    if isinstance(table, DistributedTable):
         raise TableError(
             f"{table.name} is in the long form, whose rows must be joined on {form.id!r}, but each "
             "worker sees only its own. Give each class a column first, or drop "
@@ -120,7 +122,7 @@ def _with_truth(survey: Survey, truth: Table, key: str | None) -> Survey:
     others = tuple(column for column in truth.columns if column not in map(truth.lookup, ids))
     if not others:
         raise TableError(f"{truth.name} has ids but no outcomes")
-    joined = beside(survey.table, truth, () if key else ids)
+    joined = join_by_position(survey.table, truth, () if key else ids)
     added = joined.columns[len(survey.table.columns) :]
     truths = [new for new, old in zip(added, truth.columns, strict=True) if old in others]
     return Survey.of(joined, survey.logits, truths)
@@ -165,7 +167,7 @@ def _with_against_table(job: Job, against: Table, options: Options, ours: Survey
     )
     survey, _, options = _survey_wide(against, options, truth_elsewhere=True)
     if key:
-        survey = Survey.of(matched(survey.table, table, key), options.logits)
+        survey = Survey.of(align_by_id(survey.table, table, key), options.logits)
     same_name = survey.table.lookup(ours.title(truth.name))
     # In the other table, `target` may well be a forecast of the target.
     soft = not ours.separate and ours.is_soft(truth.name)

@@ -63,8 +63,8 @@ def _metrics_kernel(
     """
     forecast = normalise(xp, model)
     if isinstance(truth, Labels):
-        loss = statistics.surprise_at(xp, forecast, label=truth, most=max_loss)
-        target = xp.each(lambda mark: xp.where(mark, 1.0, 0.0), xp.marks(forecast.values, truth))
+        loss = statistics.surprise_at(xp, forecast, label=truth, max_surprise=max_loss)
+        target = xp.each(lambda mark: xp.where(mark, 1.0, 0.0), xp.one_hot(forecast.values, truth))
     else:
         loss = statistics.cross_entropy.program(xp, truth, model, max_loss)
         target = truth.values

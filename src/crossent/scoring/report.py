@@ -6,7 +6,7 @@ from math import inf, log
 import numpy as np
 
 from crossent.report import (
-    MOST_ROWS,
+    MAX_ROWS,
     Block,
     Figure,
     Figures,
@@ -215,7 +215,7 @@ def _slice_table(score: Score, kind: str, slices: Sequence[Slice]) -> Table:
             _percent(each.share),
             *(_difference_and_winner(each.difference) if score.against else ()),
         ]
-        for each in ranked[:MOST_ROWS]
+        for each in ranked[:MAX_ROWS]
     ]
     columns += ["difference", "winner"] if score.against else []
     shown = len(rows) if len(rows) <= _TERMINAL_ROWS + 1 else _TERMINAL_ROWS

@@ -11,7 +11,7 @@ from crossent.scoring.batch import ScoredBatch
 from crossent.scoring.metrics import GROUP_METRICS, as_distributions
 from crossent.stats.intervals import Floats, Moments
 from crossent.stats.mergeable import NamedSums, Tally, sum_by_code
-from crossent.stats.rankings import Records, TopK, highest
+from crossent.stats.rankings import Highest, Records, highest
 from crossent.stats.sampling import draw_candidates
 from crossent.tables import Column
 from crossent.tables.buffers import from_numpy
@@ -62,8 +62,8 @@ class Summary:
     by_cluster: Tally = field(default_factory=Tally)
     moments: Moments = field(default_factory=Moments)
     difference_moments: Moments = field(default_factory=Moments)
-    worst: TopK = field(default_factory=TopK)
-    sample: TopK = field(default_factory=TopK)
+    worst: Highest = field(default_factory=Highest)
+    sample: Highest = field(default_factory=Highest)
 
     def __add__(self, other: "Summary") -> "Summary":
         return Summary(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
@@ -179,10 +179,10 @@ def _cluster_sums(column: Column, terms: dict[str, Floats]) -> tuple[NDArray[np.
     return row_hashes, Tally.of(from_numpy(hashes[used]), sums, MAX_CLUSTERS)
 
 
-def _worst_rows(scored: ScoredBatch, threshold: float) -> TopK:
+def _worst_rows(scored: ScoredBatch, threshold: float) -> Highest:
     weighted_losses = scored.weighted["loss"]
     if threshold and weighted_losses.max() <= threshold:
-        return TopK()
+        return Highest()
     worst = highest(weighted_losses, WORST_ROWS)
     labels, probability = scored.labels_and_probabilities(worst)
     id_column = scored.job.extras.get("id")
@@ -196,10 +196,10 @@ def _worst_rows(scored: ScoredBatch, threshold: float) -> TopK:
         "pick": scored.forecast.values[worst].argmax(axis=1),
         "loss": scored.metrics["loss"][worst],
     }
-    return TopK(WORST_ROWS, (records,))
+    return Highest(WORST_ROWS, (records,))
 
 
-def _sample(scored: ScoredBatch, clusters: NDArray[np.uint64] | None, threshold: float) -> TopK:
+def _sample(scored: ScoredBatch, clusters: NDArray[np.uint64] | None, threshold: float) -> Highest:
     rows, forecast = scored.batch.rows, scored.forecast.values
     classes = forecast.shape[1]
 

@@ -11,10 +11,7 @@ from numpy.typing import NDArray
 
 from crossent.kernels import is_compiled
 from crossent.stats.intervals import Floats
-from crossent.stats.rankings import highest
 from crossent.tables.buffers import from_numpy, to_numpy
-
-__all__ = ["NamedSums", "Tally", "highest", "sum_by_code"]
 
 
 class NamedSums(dict[str, Any]):

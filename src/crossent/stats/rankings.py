@@ -25,7 +25,7 @@ def highest(keys: NDArray[np.float64], k: int) -> NDArray[np.intp]:
 
 
 @dataclass(frozen=True)
-class TopK:
+class Highest:
     """The `k` records with the highest keys. No record below `threshold` can be among them.
 
     Adding only collects the pieces, until they hold enough records to be worth compacting.

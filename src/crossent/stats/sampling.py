@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 
 from crossent.kernels import is_compiled
 from crossent.stats.intervals import Floats
-from crossent.stats.rankings import Records, TopK, highest
-from crossent.tables.columns import scramble
+from crossent.stats.rankings import Highest, Records, highest
+from crossent.tables.columns import hash64
 
 # Losses in nats are clipped to this range, so that a loss of 0 can be drawn and ∞ has a size.
 _MIN_SIZE, _MAX_SIZE = 0.2, 1000.0
@@ -34,7 +34,7 @@ def draw_candidates(
     capacity: int,
     threshold: float,
     payload: Callable[[NDArray[np.intp]], Records],
-) -> TopK:
+) -> Highest:
     """The rows of one batch that may end in the sample. Add the batches', then `finish_sample`.
 
     Args:
@@ -56,10 +56,10 @@ def draw_candidates(
         "loss": losses[kept],
         "weight": np.ones(len(kept)) if weights is None else weights[kept],
     }
-    return TopK(k, (records | payload(kept),))
+    return Highest(k, (records | payload(kept),))
 
 
-def finish_sample(candidates: TopK, mean_loss: float) -> Records:
+def finish_sample(candidates: Highest, mean_loss: float) -> Records:
     """The sample's records, given the mean finite loss of the whole table.
 
     Each row stands for `copies` rows, the inverse of its inclusion probability. Its `weight`
@@ -95,7 +95,7 @@ def _size(loss: Any, weight: Any) -> Any:
 
 def _priority(row: Any, size: Any) -> Any:
     # 52 bits of the hash, made odd, give a uniform number strictly between 0 and 1.
-    return size / (np.int64(scramble(row) >> np.uint64(12) | np.uint64(1)) * 2.0**-52)
+    return size / (np.int64(hash64(row) >> np.uint64(12) | np.uint64(1)) * 2.0**-52)
 
 
 def _priorities(rows: NDArray[np.int64], losses: Floats, weights: Floats | None) -> Floats:
@@ -117,7 +117,7 @@ def _compiled_priorities() -> Callable[..., None]:
             weight = 1.0 if weights is None else weights[index]
             priorities[index] = _priority(rows[index], _size(losses[index], weight))
 
-    helpers = scramble, _priority, _size
+    helpers = hash64, _priority, _size
     for helper in helpers:
         register_jitable(error_model="numpy")(helper)
     compiled: Callable[..., None] = jit(fill, calls=helpers)

@@ -10,22 +10,22 @@
 array([0.5 , 0.25, 0.25])
 """
 
-from crossent.tables.columns import Column, Labels
-from crossent.tables.joins import beside, gathered, in_step, matched
+from crossent.tables.columns import Column, DictionaryEncoded
+from crossent.tables.joins import align_by_id, group_by_id, join_by_position, zip_batches
 from crossent.tables.sources import Source, open_table
 from crossent.tables.table import Batch, Table, fold, listing
 
 __all__ = [
     "Batch",
     "Column",
-    "Labels",
+    "DictionaryEncoded",
     "Source",
     "Table",
-    "beside",
+    "align_by_id",
     "fold",
-    "gathered",
-    "in_step",
+    "group_by_id",
+    "join_by_position",
     "listing",
-    "matched",
     "open_table",
+    "zip_batches",
 ]

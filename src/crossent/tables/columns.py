@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from crossent.distributions.faults import check_weights
+from crossent.distributions import check_weights
 from crossent.errors import TableError
 from crossent.literals import MISSING, NUMBER, NUMBER_SPELLINGS, parse_fraction
 from crossent.tables.buffers import from_numpy, from_texts, text_bytes, to_numpy
@@ -22,7 +22,7 @@ _THOUSANDS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+$"
 
 
 @dataclass(frozen=True)
-class Labels:
+class DictionaryEncoded:
     """A dictionary-encoded column.
 
     Attributes:
@@ -43,12 +43,12 @@ class Labels:
         data, bounds = text_bytes(self.texts)
         lengths = np.diff(bounds)
         place = np.arange(len(data)) - np.repeat(bounds[:-1], lengths)
-        terms = scramble((place << 8) + data)
+        terms = hash64((place << 8) + data)
         running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
         return np.diff(running[bounds])
 
 
-def scramble(numbers: Any) -> Any:
+def hash64(numbers: Any) -> Any:
     """Hash integers to uniform 64-bit values, by two rounds of multiply and xorshift."""
     bits = np.uint64(numbers) * np.uint64(0x9E3779B97F4A7C15)
     bits ^= bits >> np.uint64(32)
@@ -115,7 +115,7 @@ class Column:
         """Which cells read as `text`."""
         return to_numpy(pc.equal(self.text(), from_texts([text])[0]), bool)
 
-    def labels(self) -> Labels:
+    def labels(self) -> DictionaryEncoded:
         """The cells' texts, dictionary-encoded. This is fast when few of them differ."""
         if self.is_nested:
             raise self._nested_error()
@@ -123,7 +123,7 @@ class Column:
         encoded = replace(self, cells=values).text().dictionary_encode()
         if len(encoded.dictionary) < len(encoded):
             codes = to_numpy(encoded.indices, np.int32).take(codes)
-        return Labels(codes.astype(np.intp, copy=False), encoded.dictionary)
+        return DictionaryEncoded(codes.astype(np.intp, copy=False), encoded.dictionary)
 
     def _nested_error(self) -> TableError:
         return TableError(

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from crossent.cluster.tasks import Cluster, Future, prefetch
-from crossent.cluster.worker import stop_if_unwanted
+from crossent.cluster.worker import stop_if_cancelled
 from crossent.errors import TableError, parameter
 from crossent.files import input_name
 from crossent.tables.database import one_thread
@@ -35,8 +35,8 @@ from crossent.tables.table import (
     renumber,
 )
 
-PART_BYTES = 1 << 29
-MOST_HELD_BYTES = 1 << 28
+MAX_PARTITION_BYTES = 1 << 29
+MAX_CACHED_BYTES = 1 << 28
 _PARTITIONS_PER_THREAD = 8
 # A byte of text costs this many of Parquet: it may be compressed, and is slower to parse.
 _TEXT_COST = 16
@@ -157,7 +157,7 @@ class Partition(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Spread(Table):
+class DistributedTable(Table):
     """A table that a cluster's workers read, a partition for each task.
 
     Attributes:
@@ -204,7 +204,7 @@ class Spread(Table):
         return cluster.results(tasks())
 
 
-def spread(source: Source, cluster: Cluster, encoding: str | None) -> Spread:
+def open_distributed(source: Source, cluster: Cluster, encoding: str | None) -> DistributedTable:
     """Open some files or a Dask data frame as a table that the cluster's workers read."""
     if is_dask_frame(source):
         return _from_frame(source, cluster)
@@ -216,7 +216,7 @@ def spread(source: Source, cluster: Cluster, encoding: str | None) -> Spread:
     return _from_files(names, cluster, encoding)
 
 
-def _from_frame(frame: Any, cluster: Cluster) -> Spread:
+def _from_frame(frame: Any, cluster: Cluster) -> DistributedTable:
     local = read_dask_frame("the data", frame, cluster)
 
     def partitions(columns: tuple[str, ...]) -> Iterator[Partition]:
@@ -224,18 +224,18 @@ def _from_frame(frame: Any, cluster: Cluster) -> Spread:
         futures = compute_partitions(frame, columns, cluster)
         return (Partition(reader, future, None) for future in futures)
 
-    return Spread(
+    return DistributedTable(
         local.name, local.columns, local.read, local=local, cluster=cluster, partitions=partitions
     )
 
 
-def _from_files(names: list[str], cluster: Cluster, encoding: str | None) -> Spread:
+def _from_files(names: list[str], cluster: Cluster, encoding: str | None) -> DistributedTable:
     files = [*map(SharedFile.of, names)]
     cluster.on_each_worker(SharedFile.check, files[0])
     first = open_file(names[0], encoding)
     schema = first.without_rows()
     total = sum(file.size for file in files)
-    max_cost = min(PART_BYTES, total / _PARTITIONS_PER_THREAD / cluster.threads)
+    max_cost = min(MAX_PARTITION_BYTES, total / _PARTITIONS_PER_THREAD / cluster.threads)
     futures = (
         cluster.submit(_split, files[start : start + _FILES_PER_TASK], schema, max_cost)
         for start in range(0, len(files), _FILES_PER_TASK)
@@ -258,7 +258,7 @@ def _from_files(names: list[str], cluster: Cluster, encoding: str | None) -> Spr
 
     local = replace(first, name=table_name(names), read=read)
     paths = tuple(map(Path, names))
-    return Spread(
+    return DistributedTable(
         local.name, local.columns, read, paths, local=local, cluster=cluster, partitions=partitions
     )
 
@@ -308,11 +308,11 @@ def _cache(reader: FilePartition) -> CachedPartition:
             rows += len(batch)
             nbytes += 2 * batch.rows.nbytes + sum(c.cells.nbytes for c in batch.columns.values())
             batches.append(batch)
-            if nbytes > MOST_HELD_BYTES:
+            if nbytes > MAX_CACHED_BYTES:
                 batches.clear()
     except TableError as error:
         deferred = type(error)(*error.args)  # Without the traceback, whose frames hold the file.
-    if nbytes > MOST_HELD_BYTES:
+    if nbytes > MAX_CACHED_BYTES:
         return CachedPartition(rows, None, 0, None)
     return CachedPartition(rows, batches, nbytes, deferred)
 
@@ -330,7 +330,7 @@ def _apply(
 
 def _until_cancelled(batches: Iterator[Batch]) -> Iterator[Batch]:
     for batch in batches:
-        stop_if_unwanted()
+        stop_if_cancelled()
         yield batch
 
 

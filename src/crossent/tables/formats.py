@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from crossent.errors import CrossentError, TableError, import_extra
-from crossent.files import PathLike, whole_file
+from crossent.files import PathLike, atomic_write
 from crossent.tables.buffers import from_texts
 from crossent.tables.database import connect
 from crossent.tables.frames import flatten, read_arrow, read_frame
@@ -213,7 +213,7 @@ def row_file(
     if str(path) == "-" or {".xlsx", ".json", ".jsonl", ".npy", ".npz"} & {*suffixes[-1:]}:
         raise CrossentError(f"cannot write rows to {path}. Name a .csv, .tsv or .parquet file")
     parquet = suffixes[-1:] == [".parquet"]
-    with whole_file(path, inputs) as temporary, ExitStack() as closing:
+    with atomic_write(path, inputs) as temporary, ExitStack() as closing:
         writer = None
 
         def write(records: pa.RecordBatch) -> None:

@@ -37,7 +37,7 @@ _GATHERED = """
 """
 
 
-def in_step(
+def zip_batches(
     left: Table,
     left_columns: Sequence[str],
     right: Table,
@@ -84,7 +84,7 @@ def _check_ids(left: Column, right: Column) -> None:
         )
 
 
-def beside(left: Table, right: Table, ids: Sequence[str] = ()) -> Table:
+def join_by_position(left: Table, right: Table, ids: Sequence[str] = ()) -> Table:
     """The columns of `left`, then those of `right`, which are renamed if their names are taken."""
     taken = set(left.columns)
     originals = {
@@ -98,7 +98,7 @@ def beside(left: Table, right: Table, ids: Sequence[str] = ()) -> Table:
         if not rights:
             yield from left.read(lefts)
             return
-        pairs = in_step(left, lefts or left.columns[:1], right, [*rights.values()], ids)
+        pairs = zip_batches(left, lefts or left.columns[:1], right, [*rights.values()], ids)
         for one, other in pairs:
             added = {column: other[original] for column, original in rights.items()}
             yield Batch(one.rows, one.columns | added)
@@ -106,7 +106,7 @@ def beside(left: Table, right: Table, ids: Sequence[str] = ()) -> Table:
     return Table(left.name, (*left.columns, *originals), read, left.files + right.files)
 
 
-def matched(table: Table, like: Table, key: str) -> Table:
+def align_by_id(table: Table, like: Table, key: str) -> Table:
     """`table` in the row order of `like`. Each must hold each value of `key` exactly once."""
     with connect(table.name) as database:
         _load(database, "reference", like, key, columns=[])
@@ -126,7 +126,7 @@ def matched(table: Table, like: Table, key: str) -> Table:
         return ordered
 
 
-def gathered(table: Table, key: str) -> Table:
+def group_by_id(table: Table, key: str) -> Table:
     """`table` with the rows of each value of `key` together, and never split between batches."""
     with connect(table.name) as database:
         size = _load(database, "source", table, key, table.columns)
@@ -141,7 +141,7 @@ def _check_unique(database: DuckDBPyConnection, name: str, table: Table, key: st
 
 def _in_same_order(left: Table, right: Table, key: str) -> bool:
     try:
-        deque(in_step(left, [], right, [], ids=[left.find(key)]), maxlen=0)
+        deque(zip_batches(left, [], right, [], ids=[left.find(key)]), maxlen=0)
     except TableError:
         return False
     return True

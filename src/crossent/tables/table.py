@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from crossent.errors import TableError
 from crossent.literals import is_missing
-from crossent.tables.columns import Column, plain_numbers, scramble
+from crossent.tables.columns import Column, hash64, plain_numbers
 
 HEAD_ROWS = 2000
 
@@ -138,7 +138,7 @@ class Table:
     def checksum(self, column: str) -> int:
         """A hash of a column's values that does not depend on their order."""
         batches = (batch[column].labels() for batch in self.batches([column]))
-        return sum(int(scramble(each.hashes())[each.codes].sum()) for each in batches) % 2**64
+        return sum(int(hash64(each.hashes())[each.codes].sum()) for each in batches) % 2**64
 
     def distinct(self, column: str) -> Iterator[str]:
         """A column's values, missing ones aside, each as soon as it first appears."""

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import torch
 
 from crossent.cluster.tasks import Cluster, Future
-from crossent.cluster.worker import gap_in_heap, stop_if_unwanted, worker_threads
+from crossent.cluster.worker import gap_in_heap, stop_if_cancelled, worker_threads
 from crossent.errors import CrossentError
 from crossent.lm.loading import LoadedModel
 from crossent.lm.model import LanguageModel, ModelInfo
@@ -175,7 +175,7 @@ def score_shard(config: WorkerConfig, shard: Shard, before: int) -> ShardResult:
     with _exclusive_scorers(config) as scorers, gap_in_heap(_ACTIVATION_BYTES):
         excerpt = Excerpt(scorers[0].tokenizer, scorers[0].against is not None, tokens=before)
         summary, excerpt = run(
-            scorers, chunks, excerpt, lambda done: stop_if_unwanted(), span=shard.span
+            scorers, chunks, excerpt, lambda done: stop_if_cancelled(), span=shard.span
         )
     tokens = excerpt.tokens - before
     return ShardResult(summary, excerpt.parts, tokens, shard.characters, model_infos(scorers))
@@ -185,7 +185,7 @@ def score_shard(config: WorkerConfig, shard: Shard, before: int) -> ShardResult:
 def _exclusive_scorers(config: WorkerConfig) -> Iterator[list[Scorer]]:
     """Hold the worker's models, and let PyTorch use all of the worker's threads meanwhile."""
     with _MODEL_LOCK:
-        stop_if_unwanted()
+        stop_if_cancelled()
         threads = torch.get_num_threads()
         torch.set_num_threads(worker_threads())
         try:

@@ -9,14 +9,14 @@ import numpy as np
 
 from crossent.lm.model import ModelInfo
 from crossent.report import (
-    MOST_ROWS,
+    MAX_ROWS,
+    AnnotatedText,
     Block,
     Figure,
     Figures,
     HeatMap,
     Layer,
     Lead,
-    Marked,
     Note,
     Table,
 )
@@ -161,7 +161,7 @@ def _divergences(against: Comparison, percentiles: dict[str, float], unit: Unit)
 
 
 def _documents(score: TextMetrics, unit: Unit) -> Table:
-    worst = nlargest(MOST_ROWS, score.documents, key=lambda each: each.bits_per_byte or 0)
+    worst = nlargest(MAX_ROWS, score.documents, key=lambda each: each.bits_per_byte or 0)
     columns = ["document", "tokens", f"{unit.name} per token", "perplexity", "bits per byte"]
     rows: list[list[object]] = [
         [
@@ -211,7 +211,7 @@ def _heat_map(excerpt: Excerpt, unit: Unit, kl_scale_max: float) -> HeatMap:
     return HeatMap("The text", lambda: _marked(excerpt, unit, kl_scale_max), caption)
 
 
-def _marked(excerpt: Excerpt, unit: Unit, kl_scale_max: float) -> Marked:
+def _marked(excerpt: Excerpt, unit: Unit, kl_scale_max: float) -> AnnotatedText:
     figures = np.concatenate([part.figures for part in excerpt.parts])
     texts: list[str] = []
     headings: dict[int, tuple[int, str]] = {}
@@ -230,5 +230,5 @@ def _marked(excerpt: Excerpt, unit: Unit, kl_scale_max: float) -> Marked:
     notes = {"Top guess": excerpt.tokenizer.decode_each(figures["guess"])}
     if excerpt.paired:
         layers.append(layer("KL", "kl", kl_scale_max or 1.0))
-        notes["The other's guess"] = excerpt.tokenizer.decode_each(figures["rival_guess"])
-    return Marked(texts, list(headings.values()), layers, notes)
+        notes["The other's guess"] = excerpt.tokenizer.decode_each(figures["against_guess"])
+    return AnnotatedText(texts, list(headings.values()), layers, notes)

@@ -228,7 +228,7 @@ def _why_no_kl(ours: Scorer, theirs: Scorer) -> str:
 
 def _divergence(run: Tokens, tokenizer: Tokenizer, unit: Unit) -> Divergence:
     token = run[-1]
-    guess, other = tokenizer.decode_each(np.array([token["guess"], token["rival_guess"]]))
+    guess, other = tokenizer.decode_each(np.array([token["guess"], token["against_guess"]]))
     document, start, kl = int(token["document"]), int(token["start"]), float(token["kl"])
     return Divergence(
         document, start, text_of(run[:-1]), token["text"], guess, other, unit.convert(kl)

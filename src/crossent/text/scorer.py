@@ -187,7 +187,7 @@ class Scorer:
     @property
     def _fields(self) -> tuple[str, ...]:
         words = () if self.boundaries is None else ("boundary",)
-        paired = () if self.against is None else ("rival_surprise", "rival_guess", "kl")
+        paired = () if self.against is None else ("against_surprise", "against_guess", "kl")
         return "surprise", "entropy", "guess", *words, *paired
 
 
@@ -220,8 +220,8 @@ def predictions(
     if against is not None:
         # Its entropy is unused, but identical arithmetic makes KL(model ‖ model) exactly 0.
         p = Softmax(xp, against, with_entropy=True)
-        found["rival_surprise"] = surprise_at(xp, p, label)
-        found["rival_guess"] = _argmax(xp, p, ids)
+        found["against_surprise"] = surprise_at(xp, p, label)
+        found["against_guess"] = _argmax(xp, p, ids)
         found["kl"] = kl(xp, p, q)
     return tuple(found[name] for name in names)
 

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crossent.lm.tokenizer import Tokenizer
-from crossent.stats.mergeable import Tally, highest
+from crossent.stats.mergeable import Tally
+from crossent.stats.rankings import highest
 from crossent.tables.buffers import from_numpy, to_numpy
 from crossent.text.tokens import Tokens, document_starts, text_of
 
@@ -27,7 +28,7 @@ _DROPPED_BITS = 13
 
 MAX_EXCERPT_TOKENS = 1_000_000
 _EXCERPT_FIELDS = np.dtype(
-    [("surprise", "f4"), ("entropy", "f4"), ("kl", "f4"), ("guess", "i4"), ("rival_guess", "i4")]
+    [("surprise", "f4"), ("entropy", "f4"), ("kl", "f4"), ("guess", "i4"), ("against_guess", "i4")]
 )
 
 
@@ -129,9 +130,9 @@ def summarise(tokens: Tokens, unknown_id: int | None, paired: bool) -> Summary:
         sums = sums._replace(
             against_tokens=ones,
             against_bytes=scored["bytes"],
-            against_surprise=scored["rival_surprise"],
+            against_surprise=scored["against_surprise"],
             kl=scored["kl"],
-            same_top=scored["guess"] == scored["rival_guess"],
+            same_top=scored["guess"] == scored["against_guess"],
         )
     return Summary(
         stretches=Stretches.of(scored, sums),

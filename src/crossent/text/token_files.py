@@ -130,8 +130,8 @@ def _token_rows(tokens: Tokens, scorer: Scorer, unit: Unit) -> pa.RecordBatch:
     }
     if scorer.against:
         columns |= {
-            f"against_{unit.name}": _amounts(tokens["rival_surprise"], unit),
-            "against_top_guess": from_texts(scorer.tokenizer.decode_each(tokens["rival_guess"])),
+            f"against_{unit.name}": _amounts(tokens["against_surprise"], unit),
+            "against_top_guess": from_texts(scorer.tokenizer.decode_each(tokens["against_guess"])),
             f"kl_{unit.name}": _amounts(tokens["kl"], unit),
         }
     return pa.RecordBatch.from_arrays(list(columns.values()), names=list(columns))

@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from crossent.distributions import Deferred, Rows, is_readable
-from crossent.distributions.reading import deferred_rows
+from crossent.distributions import Deferred, Rows, deferred_rows, is_readable
 from crossent.errors import CrossentError, LabelError, ShapeError
 from crossent.internals.torch import assert_in_graph, is_transformed
 from crossent.kernels import Labels

@@ -92,7 +92,7 @@ class Head(TileSource):
     def logits(self) -> Tensor:
         return scaled_and_capped(self.whole(), self.scale, self.softcap)
 
-    def back_end(self) -> Backend:
+    def backend(self) -> Backend:
         return tiled
 
     def prepared(self, batch: tuple[int, ...]) -> Head:

@@ -119,7 +119,7 @@ class ScatteredLogits(TileSource):
     def whole(self) -> Tensor:
         return self.logs.new_full(self.shape, nan).scatter(-1, self.indices, self.logs)
 
-    def back_end(self) -> Backend:
+    def backend(self) -> Backend:
         return tiled
 
     def tile_dtype(self) -> torch.dtype:

@@ -56,5 +56,5 @@ def test_ordinary_text_takes_one_pass(monkeypatch):
 def test_the_default_model_is_unstable_after_a_run_of_one_word():
     ours = loading.load(DEFAULT_MODEL, None, "cpu")
     sentence = b" cat was on the mat, and the dog was not."
-    assert ours.path(ours.spelling.split(b" the" * 2 + sentence, 64).ids) is not None
-    assert ours.path(ours.spelling.split(b" the" * 30 + sentence, 64).ids) is None
+    assert ours.path(ours.tokenizer.split(b" the" * 2 + sentence, 64).ids) is not None
+    assert ours.path(ours.tokenizer.split(b" the" * 30 + sentence, 64).ids) is None

@@ -21,7 +21,14 @@ from crossent.coding.compression.container import (
 )
 from crossent.coding.compression.result import Compression
 from crossent.errors import CompressionError, CrossentError, check_count, import_extra, parameter
-from crossent.files import PathLike, check_absent, check_output, copy_input, input_name, whole_file
+from crossent.files import (
+    PathLike,
+    atomic_write,
+    check_absent,
+    check_output,
+    copy_input,
+    input_name,
+)
 from crossent.lm.defaults import DEFAULT_MODEL
 
 if TYPE_CHECKING:
@@ -317,5 +324,5 @@ def _write_target(result: File, out: PathLike, file: PathLike, force: bool) -> N
     _check_target(out, file, force)  # Again, since a file may have appeared in the meantime.
     # Copy the input's permissions, so that a private file stays private.
     mode = os.stat(file).st_mode & 0o777 if file != "-" and os.path.isfile(file) else None
-    with whole_file(out, mode=mode) as draft, draft.open("wb") as destination:
+    with atomic_write(out, mode=mode) as draft, draft.open("wb") as destination:
         shutil.copyfileobj(result, destination)

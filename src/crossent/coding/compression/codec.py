@@ -144,7 +144,7 @@ def _try_segment(
     """The next segment's size in bytes, and its code if that beats xz."""
     from crossent.coding.compression import segments
 
-    tokenized = predictor.spelling.split(data, context)
+    tokenized = predictor.tokenizer.split(data, context)
     # If the model coded everything up to this last segment, xz would get it with no history.
     seen = 0 if winning and tokenized.size == len(data) else min(start, _LOOK_BACK)
     before = read(original, start - seen, seen)
@@ -224,7 +224,7 @@ def _matched(predictor: "Predictor", header: Header) -> "Predictor":
             f"it needs the model {needed}, and {found} has other weights or tokens "
             f"(its fingerprint is {found.fingerprint.hex()}, not {needed.fingerprint.hex()})"
         )
-    if needed.start >= len(predictor.spelling.pieces):
+    if needed.start >= len(predictor.tokenizer.pieces):
         raise container.damage_error("its start token is not one of the model's")
     if header.context > predictor.max_context:
         raise container.damage_error("its segments are longer than the model can read")

@@ -45,7 +45,7 @@ class Predictor:
     """A float32 model and its tokenizer, which forecast by full passes or token by token."""
 
     model: LanguageModel
-    spelling: LosslessTokenizer
+    tokenizer: LosslessTokenizer
     identity: ModelIdentity
     _checked_length: int = 0
 
@@ -66,13 +66,13 @@ class Predictor:
 
     def _checked_path(self, ids: Integers) -> DecisionPath | None:
         with spike_monitor(self.model.module) as spiked:
-            path = self.whole(ids)
+            path = self.full_pass(ids)
         # Rarely, a model magnifies its rounding errors: after a long run of one token, it can treat
         # later tokens as it does the first, with activations and drift a hundred times the usual.
         # Two cheap signs of that say when to measure the drift.
         if spiked() or has_repeats(ids):
             with perturbed_embeddings(self.model.module):
-                if path.drift(self.whole(ids)) > MAX_SAMPLED_DRIFT:
+                if path.drift(self.full_pass(ids)) > MAX_SAMPLED_DRIFT:
                     return None
         if len(ids) > self._checked_length:
             for first in 0, max(len(ids) - _CHECKED_TOKENS, 0):
@@ -80,7 +80,7 @@ class Predictor:
             self._checked_length = len(ids)
         return path
 
-    def whole(self, ids: Integers) -> DecisionPath:
+    def full_pass(self, ids: Integers) -> DecisionPath:
         """A segment's decisions, from one forward pass over all its tokens."""
         module, parts, done = self.model.module, [], 0
         inputs, rows = torch.from_numpy(self._inputs(ids))[None], torch.arange(len(ids))
@@ -93,7 +93,7 @@ class Predictor:
         return DecisionPath(*map(np.concatenate, zip(*parts, strict=True)))
 
     @contextmanager
-    def stepping(self, length: int) -> Iterator[Callable[[Integers], NDArray[np.float32]]]:
+    def incremental(self, length: int) -> Iterator[Callable[[Integers], NDArray[np.float32]]]:
         """Incremental decoding: a function from each stream's token to its next probabilities."""
         linear = products.Packing() if length > _PACKED_FROM else products.linear
         with self._incremental(length, linear) as step:

@@ -41,13 +41,13 @@ def decode(
     decoder, lengths = decisions.Decoder(decoders), np.array([each.tokens for each in segments])
     ids = np.full((len(segments), lengths[0] + 1), predictor.identity.start)
     bits = np.array([8.0 * each.literals for each in segments])
-    with predictor.stepping(lengths[0]) as step:
+    with predictor.incremental(lengths[0]) as step:
         for position in range(lengths[0]):
             active = int((lengths > position).sum())
             probabilities = step(ids[:, position])[:active]
             with _drift_errors():
                 ids[:active, position + 1], path = decoder.next(probabilities)
-                if ids[:, position + 1].max() >= len(predictor.spelling.pieces):
+                if ids[:, position + 1].max() >= len(predictor.tokenizer.pieces):
                     raise ValueError("no such token")
             bits[:active] += path.bits
             advance(active)
@@ -57,7 +57,7 @@ def decode(
             literal_offsets = coder.decode(stream.model.Uniform(size + 1), literals)
             values = coder.decode(stream.model.Uniform(256), literals)
             texts.append(
-                predictor.spelling.join(
+                predictor.tokenizer.join(
                     TokenizedBytes(size, row[1:][:tokens], literal_offsets, values)
                 )
             )

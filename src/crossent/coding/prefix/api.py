@@ -19,7 +19,7 @@ from crossent.measures.explanation import surprises
 
 Floats = NDArray[np.float64]
 LONGEST_BLOCK = 22
-MOST_BLOCKS = 2**LONGEST_BLOCK
+MAX_BLOCKS = 2**LONGEST_BLOCK
 
 
 def huffman(p: Distribution, q: Distribution | None = None, *, block: int = 1) -> Code:
@@ -58,7 +58,7 @@ def huffman(p: Distribution, q: Distribution | None = None, *, block: int = 1) -
         the IRE 40(9), 1952.
     """
     model = p if q is None else q
-    with compile_from(MOST_BLOCKS):
+    with compile_from(MAX_BLOCKS):
         parts = decompose(p, model, base=2)
         truth, belief = (to_numpy(side).astype(float) for side in (parts.p, parts.q))
         allowed = np.isfinite(to_numpy(surprises(p, model)[1]))
@@ -92,9 +92,9 @@ def _check_block(block: int, outcomes: int) -> None:
         raise CrossentError(
             parameter("block") + f" takes from 1 to {LONGEST_BLOCK} outcomes, not {block!r}"
         )
-    if block > 1 and outcomes ** int(block) > MOST_BLOCKS:
+    if block > 1 and outcomes ** int(block) > MAX_BLOCKS:
         raise CrossentError(
-            f"blocks of {block} from {outcomes:,} outcomes need more than {MOST_BLOCKS:,} "
+            f"blocks of {block} from {outcomes:,} outcomes need more than {MAX_BLOCKS:,} "
             "codewords. Use a smaller " + parameter("block")
         )
 

@@ -14,7 +14,7 @@ from crossent.coding import codebook, tree
 from crossent.coding.tree import Split, Step, tree_nodes
 from crossent.errors import CrossentError, LabelError, ShapeError
 from crossent.report import (
-    MOST_ROWS,
+    MAX_ROWS,
     Block,
     Figure,
     Figures,
@@ -235,7 +235,7 @@ def _report(code: Code) -> Iterator[Block]:
     size = len(code.labels)
     if size > 1:
         yield _codewords(code)
-    if 1 < size <= MOST_ROWS:
+    if 1 < size <= MAX_ROWS:
         title = "As questions: yes is 0, and no is 1"
         yield Tree(title, tree_nodes(code.tree), page_only=size > 2 * TERMINAL_ROWS)
 
@@ -282,7 +282,7 @@ def _convergence(code: Code) -> Iterator[Block]:
 
 
 def _codewords(code: Code) -> Table:
-    shown = zip(code.labels, code.codewords.values(), code.probabilities[:MOST_ROWS], strict=False)
+    shown = zip(code.labels, code.codewords.values(), code.probabilities[:MAX_ROWS], strict=False)
     rows = [(label, word, len(word), probability) for label, word, probability in shown]
     columns = ["block" if code.block > 1 else "outcome", "codeword", "bits", "probability"]
     return Table("Codewords", columns, rows, TERMINAL_ROWS, "probability", total=len(code.labels))

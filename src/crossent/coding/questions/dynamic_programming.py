@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from crossent.coding.questions.decision_tree import DecisionTree, Ints, Problem
 
 Floats = NDArray[np.float64]
-MOST_COSTS = 3**16  # Enough for sixteen yes/no columns, in 344 MB.
-MOST_VALUES, MOST_PATTERNS = 64, 2**8  # Values in all columns; patterns in either half.
+MAX_COSTS = 3**16  # Enough for sixteen yes/no columns, in 344 MB.
+MAX_VALUES, MAX_PATTERNS = 64, 2**8  # Values in all columns; patterns in either half.
 ROWS_AT_ONCE = 32  # Few enough to stay in the CPU cache.
 # The entry for a set without items. A sum with it is negative, and still exact.
 EMPTY = -(2.0**52)
@@ -40,7 +40,7 @@ class Lattice:
         _, firsts, patterns = np.unique(
             problem.cells[:, columns], axis=0, return_index=True, return_inverse=True
         )
-        if len(firsts) > MOST_PATTERNS:
+        if len(firsts) > MAX_PATTERNS:
             return None
         questions, _ = problem.questions(firsts)
         questions = questions[np.isin(problem.columns[questions // 2], columns)]
@@ -52,7 +52,7 @@ class Lattice:
             return None
         sets = sorted(splits, key=lambda mask: len(splits[mask]))
         numbers = {mask: number for number, mask in enumerate(sets)}
-        packed = b"".join(mask.to_bytes(MOST_PATTERNS // 8, "little") for mask in sets)
+        packed = b"".join(mask.to_bytes(MAX_PATTERNS // 8, "little") for mask in sets)
         bits = np.unpackbits(np.frombuffer(packed, np.uint8), bitorder="little")
         return cls(
             patterns.ravel(),
@@ -93,11 +93,11 @@ def _reachable(
 def solve_by_table(problem: Problem, deadline: float) -> DecisionTree | None:
     """The optimal tree, or None if the table does not suit this method or time runs out."""
     # Branch and bound is quicker once the matrix would have more than items³/4 entries.
-    most_costs = min(MOST_COSTS, len(problem.weights) ** 3 // 4)
+    most_costs = min(MAX_COSTS, len(problem.weights) ** 3 // 4)
     sizes = np.bincount(problem.columns)
     columns = np.flatnonzero(sizes > 1)
     columns = columns[np.argsort(-sizes[columns], kind="stable")]
-    if len(columns) < 2 or sizes.sum() > MOST_VALUES or time.monotonic() >= deadline:
+    if len(columns) < 2 or sizes.sum() > MAX_VALUES or time.monotonic() >= deadline:
         return None
     most_sets = 3 * int(most_costs**0.5)
     first = Lattice.of(problem, columns[::2], most_sets)

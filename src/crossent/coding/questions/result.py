@@ -8,7 +8,7 @@ from typing import Any
 from crossent.coding import tree
 from crossent.coding.tree import Step, game_nodes, tree_nodes
 from crossent.report import (
-    MOST_ROWS,
+    MAX_ROWS,
     Block,
     Figure,
     Figures,
@@ -109,7 +109,7 @@ def _report(strategy: Strategy) -> Iterator[Block]:
     yield Game("Think of an item", game_nodes(strategy.tree))
     yield Tree("Questions, with how many items say yes : no", tree_nodes(strategy.tree))
     if groups := sorted(strategy.inseparable, key=len, reverse=True):
-        rows = [(len(items), listed(items, 50)) for items in groups[:MOST_ROWS]]
+        rows = [(len(items), listed(items, 50)) for items in groups[:MAX_ROWS]]
         yield Table(
             "Items that no question separates", ["items", "names"], rows, 30, total=len(groups)
         )

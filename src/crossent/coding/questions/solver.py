@@ -32,7 +32,7 @@ SLICE_STEPS, LONGEST_SLICE, FEWEST_STEPS_A_SECOND = 1 << 22, 1 << 27, 1e7
 # The most items × questions for a set to be interpreted, and to be searched at all.
 LARGEST_INTERPRETED, LARGEST_SEARCHED = 5_000, 1 << 20
 # Clearing the largest memo takes longer than most searches do, so it grows as it fills.
-FIRST_SLOTS, FEWEST_LONG_SLOTS, MOST_SLOTS = 1 << 12, 1 << 18, 1 << 22
+FIRST_SLOTS, FEWEST_LONG_SLOTS, MAX_SLOTS = 1 << 12, 1 << 18, 1 << 22
 
 
 class Solver:
@@ -125,7 +125,7 @@ class Solver:
 def _grow_memo(memo: Ints) -> Ints:
     """The memo, rehashed into a larger one if a sample of its slots is over a third full."""
     crowded = np.count_nonzero(memo[:256, SIZE]) > 256 / 3
-    slots = min(max(len(memo) * (4 if crowded else 1), FEWEST_LONG_SLOTS), MOST_SLOTS)
+    slots = min(max(len(memo) * (4 if crowded else 1), FEWEST_LONG_SLOTS), MAX_SLOTS)
     if slots == len(memo):
         return memo
     larger, used = np.zeros((slots, FIELDS), np.int64), memo[memo[:, SIZE] > 0]

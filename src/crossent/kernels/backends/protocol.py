@@ -74,7 +74,7 @@ class Operations(Protocol):
     def each(self, term: Term, *rows: Row) -> Row:
         """The row of `term` for every outcome. Compiled back ends compute it where it is read."""
 
-    def marks(self, row: Row, label: Labels) -> Row:
+    def one_hot(self, row: Row, label: Labels) -> Row:
         """A row as long as this one, which is true at the label."""
 
     def pick(self, row: Row, label: Labels) -> Value:

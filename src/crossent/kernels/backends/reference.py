@@ -63,7 +63,7 @@ class ArrayOperations:
     def each(self, term: Callable[..., Any], *rows: Array) -> Any:
         return term(*rows)
 
-    def marks(self, row: Array, label: Labels) -> Array:
+    def one_hot(self, row: Array, label: Labels) -> Array:
         return self.library.arange(row.shape[-1], device=self.device) == label.values
 
     def pick(self, row: Array, label: Labels) -> Array:

@@ -62,7 +62,7 @@ class FloatOperations(SourceBuilder):
     def each(self, term: Term, *rows: Any) -> Any:
         return self._fold("{0}.append({1})", "[]", term, rows)
 
-    def marks(self, row: Any, label: Labels) -> Row:
+    def one_hot(self, row: Any, label: Labels) -> Row:
         raise NotImplementedError("only the array back ends take labels")
 
     def pick(self, row: Any, label: Labels) -> Value:

@@ -65,7 +65,7 @@ def own_terms(
         probability = q.probability(z)
         return probability * factor(z) + grad * xp.where(is_label, -miss, probability)
 
-    return xp.each(term, q.values, xp.marks(q.values, label))
+    return xp.each(term, q.values, xp.one_hot(q.values, label))
 
 
 def divergence_terms(xp: Operations, q: Softmax, p: Probabilities | Softmax, grads: Grads) -> Row:

@@ -27,11 +27,11 @@ def _surprise(xp: Operations, q: Normalised, y: Any) -> Value:
 
 
 def surprise_at(
-    xp: Operations, q: Probabilities | Softmax, label: Labels, most: Value | None = None
+    xp: Operations, q: Probabilities | Softmax, label: Labels, max_surprise: Value | None = None
 ) -> Value:
-    """−log q(label), and no more than `most`."""
+    """−log q(label), and no more than `max_surprise`."""
     y = xp.pick(q.values, label)
-    surprise = _surprise(xp, _clipped(xp, q, most), y)
+    surprise = _surprise(xp, _clipped(xp, q, max_surprise), y)
     return nan_unless_valid(xp, xp.where(y == y, surprise, nan), q)
 
 

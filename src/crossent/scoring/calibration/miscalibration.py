@@ -12,9 +12,9 @@ from crossent.measures import cross_entropy, surprise
 from crossent.scoring.calibration.recalibration import MIN_LOG_PROBABILITY, Recalibration, smoothed
 from crossent.scoring.calibration.regression import SoftmaxRegression
 from crossent.stats.intervals import Floats
-from crossent.stats.rankings import TopK
+from crossent.stats.rankings import Highest
 from crossent.stats.sampling import finish_sample
-from crossent.tables.columns import scramble
+from crossent.tables.columns import hash64
 
 FOLDS = 5
 # Standard deviations of the priors, wide enough to matter only when the rows are few.
@@ -73,7 +73,7 @@ class Sample:
     cluster: NDArray[np.uint64]
 
     @classmethod
-    def of(cls, candidates: TopK, mean_loss: float) -> Self:
+    def of(cls, candidates: Highest, mean_loss: float) -> Self:
         """Finish a priority sample whose payload is `truth`, `forecast` and `cluster`."""
         records = finish_sample(candidates, mean_loss)
         return cls(
@@ -177,7 +177,7 @@ def _fit(regression: SoftmaxRegression) -> tuple[SoftmaxRegression, Floats]:
 def _cross_validate(regression: SoftmaxRegression, parameters: Floats, sample: Sample) -> Floats:
     """Each row's probabilities under a fit to the other folds. A cluster stays in one fold."""
     # Inverted, so that the folds are independent of the hash that drew the sample.
-    _, order = np.unique(scramble(~sample.cluster), return_inverse=True)
+    _, order = np.unique(hash64(~sample.cluster), return_inverse=True)
     folds = order % FOLDS
     held_out = np.empty_like(regression.truth)
     for fold in range(min(FOLDS, order.max() + 1)):

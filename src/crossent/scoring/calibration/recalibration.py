@@ -10,7 +10,7 @@ from crossent.distributions import Logits
 from crossent.errors import LabelError, ShapeError
 from crossent.measures import binary_cross_entropy, surprise
 from crossent.scoring.columns.classes import classes_of
-from crossent.scoring.columns.rounding import MOST_ROUNDING
+from crossent.scoring.columns.rounding import MAX_ROUNDING
 from crossent.stats.intervals import Floats
 
 # This much of every recalibrated forecast is spread evenly, so that none is ever 0 or 1.
@@ -106,4 +106,4 @@ def smoothed(probabilities: Floats) -> Floats:
 def _renormalised(values: Floats) -> Floats:
     """Rows divided by their sum, if that is as near to 1 as `score` would accept."""
     totals = values.sum(axis=-1, keepdims=True)
-    return values / np.where(np.abs(totals - 1) <= MOST_ROUNDING + 1e-6, totals, 1)
+    return values / np.where(np.abs(totals - 1) <= MAX_ROUNDING + 1e-6, totals, 1)

@@ -8,7 +8,7 @@ import numpy as np
 from crossent.scoring.columns import roles
 from crossent.scoring.columns.classes import classes_of, plain
 from crossent.scoring.columns.layout import Part
-from crossent.scoring.columns.rounding import MOST_ROUNDING
+from crossent.scoring.columns.rounding import MAX_ROUNDING
 from crossent.scoring.columns.spelling import Spelling, dict_keys
 from crossent.scoring.columns.survey import Survey
 
@@ -66,7 +66,7 @@ def find_spelling(survey: Survey, typed: Sequence[str]) -> Spelling:
     others = [c for c in columns if c not in marked]
     if not (keys or large) or (not typed and _has_model(survey, others)):
         return Spelling()
-    is_whole = large and survey.gap(marked, total=100) <= 100 * MOST_ROUNDING
+    is_whole = large and survey.gap(marked, total=100) <= 100 * MAX_ROUNDING
     return Spelling(keys, marked if is_whole else large)
 
 

@@ -12,7 +12,7 @@ from crossent.scoring.columns.options import Options
 from crossent.scoring.columns.survey import Survey
 
 # A column of whole numbers with no more values than this may be a fold, a month or a group.
-MOST_GROUPS = 12
+MAX_GROUPS = 12
 
 
 def refuse_feature(survey: Survey, layout: Layout) -> None:
@@ -43,7 +43,7 @@ def _is_measurement(survey: Survey, column: str) -> bool:
     if roles.names_model(title) or roles.names_bookkeeping(title) or np.isnan(values).all():
         return False
     counts_rows = bool((np.diff(values) == 1).all())
-    varied = len(survey.labels(column)) > MOST_GROUPS
+    varied = len(survey.labels(column)) > MAX_GROUPS
     return survey.is_fractional(column) or (varied and not counts_rows)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from crossent.errors import TableError
-from crossent.tables import Source, Table, in_step, open_table
+from crossent.tables import Source, Table, open_table, zip_batches
 from crossent.tables.buffers import from_numpy
 from crossent.tables.table import batch_rows, from_arrow
 
@@ -76,7 +76,7 @@ def _counting(numbers: range) -> Table:
 
 def _is_reordered(ours: Table, theirs: Table) -> bool:
     (column,), (twin,) = ours.columns, theirs.columns
-    pairs = ((a[column], b[twin]) for a, b in in_step(ours, [column], theirs, [twin]))
+    pairs = ((a[column], b[twin]) for a, b in zip_batches(ours, [column], theirs, [twin]))
     # Unequal lengths are reported when the rows are read. Periods and intervals have no checksum.
     with suppress(TableError, pa.ArrowNotImplementedError):
         same = all(a.cells.equals(b.cells) or a.text().equals(b.text()) for a, b in pairs)

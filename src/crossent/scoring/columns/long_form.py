@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from crossent.errors import TableError, parameter
 from crossent.scoring.columns import roles
 from crossent.scoring.columns.options import Options
-from crossent.scoring.columns.rounding import MOST_ROUNDING
+from crossent.scoring.columns.rounding import MAX_ROUNDING
 from crossent.scoring.columns.survey import Survey
 from crossent.tables import Table, listing
 
-MOST_COLUMNS = 30
+MAX_COLUMNS = 30
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class LongForm:
 def find_long_form(survey: Survey, options: Options, truth_elsewhere: bool) -> LongForm | None:
     """How a table is in the long form, if it is."""
     table = survey.table
-    if (len(table.columns) > MOST_COLUMNS or len(options.prob) > 1) and not options.class_column:
+    if (len(table.columns) > MAX_COLUMNS or len(options.prob) > 1) and not options.class_column:
         return None
     label = table.lookup(options.label[0]) if options.label else None
     yes_no = label is not None and survey.is_yes_no(label)
@@ -95,7 +95,7 @@ def _sums_to_one(survey: Survey, key: str) -> bool:
         for column in survey.table.columns
         if survey.is_fractional(column) or roles.names_probability(column)
     )
-    return any(np.mean(several & (abs(total - 1) <= MOST_ROUNDING + 1e-9)) >= 0.5 for total in sums)
+    return any(np.mean(several & (abs(total - 1) <= MAX_ROUNDING + 1e-9)) >= 0.5 for total in sums)
 
 
 def _is_scattered(survey: Survey, key: str, class_column: str) -> bool:
@@ -116,7 +116,7 @@ def _is_scattered(survey: Survey, key: str, class_column: str) -> bool:
         own = batch.select(batch[key].equals(first))
         rows.append([own[column].try_numbers()[0] for column in values])
     found = np.concatenate(rows, axis=1)
-    whole = (abs(found.sum(axis=1) - 1) <= MOST_ROUNDING + 1e-9).any()
+    whole = (abs(found.sum(axis=1) - 1) <= MAX_ROUNDING + 1e-9).any()
     return found.shape[1] > 1 and bool(len(values) == 1 if survey.logits else whole)
 
 

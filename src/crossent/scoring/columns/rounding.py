@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 # Beyond this, a sum is wrong however coarse its values are.
-MOST_ROUNDING = 0.02
+MAX_ROUNDING = 0.02
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Rounding:
         """The positions of the rows whose `gaps` from a sum of 1 are more than rounding."""
         left, values = np.arange(len(values)), values.clip(0, 2)
         for grid in self.grids:
-            slack = np.minimum(grid.steps(values).sum(axis=1) / 2, MOST_ROUNDING)
+            slack = np.minimum(grid.steps(values).sum(axis=1) / 2, MAX_ROUNDING)
             doubtful = ~(grid.holds(values) & (gaps <= slack + 1e-6))
             left, values, gaps = left[doubtful], values[doubtful], gaps[doubtful]
             if not len(left):

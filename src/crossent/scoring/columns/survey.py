@@ -19,7 +19,7 @@ from crossent.literals import is_missing, parse_number
 from crossent.scoring.columns import roles
 from crossent.scoring.columns.classes import chance
 from crossent.scoring.columns.layout import Part
-from crossent.scoring.columns.rounding import MOST_ROUNDING
+from crossent.scoring.columns.rounding import MAX_ROUNDING
 from crossent.scoring.columns.spelling import Spelling
 from crossent.tables import Batch, Table
 
@@ -116,7 +116,7 @@ class Survey:
 
     def is_whole(self, part: Part) -> bool:
         """Whether the columns sum to 1, as a probability for each class does."""
-        return part.form == "columns" and self.gap(part.columns) <= MOST_ROUNDING + 1e-9
+        return part.form == "columns" and self.gap(part.columns) <= MAX_ROUNDING + 1e-9
 
     def holds_probabilities(self, part: Part) -> bool:
         """Whether nearly all values lie from 0 to 1 or, if they cover the classes, sum to 1."""
@@ -129,7 +129,7 @@ class Survey:
             sums = self.head[part.name].lists().sum(axis=1)
         except TableError:
             return False
-        return _typical(np.abs(sums - 1)) <= MOST_ROUNDING + 1e-9
+        return _typical(np.abs(sums - 1)) <= MAX_ROUNDING + 1e-9
 
     def forecasts(self, model: Part) -> NDArray[np.float64]:
         """A model's first rows as probabilities, unchecked, with a column for each class."""

@@ -16,7 +16,7 @@ from crossent.scoring.columns.long_form import LongForm
 from crossent.scoring.columns.options import Options
 from crossent.scoring.columns.survey import Survey
 from crossent.stats.intervals import Floats
-from crossent.tables import Batch, Column, Table, gathered
+from crossent.tables import Batch, Column, Table, group_by_id
 from crossent.tables.buffers import from_numpy
 from crossent.tables.table import batch_rows
 
@@ -33,7 +33,7 @@ class Places:
 
 def widen(table: Table, form: LongForm, options: Options) -> tuple[Table, Classes]:
     """The table with a row for each id, numbered as its first long row was, and the classes."""
-    table = gathered(table, form.id)
+    table = group_by_id(table, form.id)
     survey = Survey.of(table, options.logits)
     classes = _classes(table, form, survey)
     typed = {table.lookup(name) for name in options.prob + options.against_prob}

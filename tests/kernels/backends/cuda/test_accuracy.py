@@ -38,4 +38,4 @@ def on_short_and_long_rows(monkeypatch):
             values.append(value)
         return found
 
-    monkeypatch.setattr(shared, "on_every_back_end", results)
+    monkeypatch.setattr(shared, "on_every_backend", results)

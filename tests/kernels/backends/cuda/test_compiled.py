@@ -146,7 +146,7 @@ def binary(z, y):
 
 def text(z, y):
     statistics = pytest.importorskip("crossent.text.scorer")
-    names = ("surprise", "entropy", "guess", "boundary", "rival_surprise", "rival_guess", "kl")
+    names = ("surprise", "entropy", "guess", "boundary", "against_surprise", "against_guess", "kl")
     logits, ids = Rows(z.detach(), "logits"), Rows(torch.zeros(z.shape[-1]))
     return statistics.predictions(names, Labels(y), logits, logits, ids, ids)
 

@@ -80,7 +80,7 @@ class VectorOperations(Lanes):
     def each(self, term: Term, *rows: Row) -> LazyRow:
         return LazyRow(term, rows)
 
-    def marks(self, row: Row, label: Labels) -> OneHot:
+    def one_hot(self, row: Row, label: Labels) -> OneHot:
         return OneHot(self._from_first_lane(label))
 
     def store_each(self, each: LazyRow, out: ArrayRow) -> None:

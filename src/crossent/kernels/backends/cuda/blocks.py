@@ -97,7 +97,7 @@ class TensorRows(Row):
     """Whether a long row can be read in the same wide loads as its leader."""
 
 
-class Block(NamedTuple):
+class ColumnBlock(NamedTuple):
     """Some columns of a program's rows. Those that are not `inside` are never touched."""
 
     column: Value
@@ -119,7 +119,7 @@ class Blocks(Arithmetic, ABC):
         """Lay out the blocks, now that it is known where the rows lie."""
 
     @abstractmethod
-    def blocks(self) -> Iterable[Block]:
+    def blocks(self) -> Iterable[ColumnBlock]:
         """Blocks that cover the rows once. What is written for one may be the body of a loop."""
 
     @abstractmethod
@@ -131,7 +131,7 @@ class Blocks(Arithmetic, ABC):
     def each(self, term: Term, *rows: Row) -> LazyRow:
         return LazyRow(term, rows)
 
-    def marks(self, row: Row, label: Labels) -> OneHot:
+    def one_hot(self, row: Row, label: Labels) -> OneHot:
         return OneHot(label.values)
 
     def pick(self, row: Row, label: Labels) -> Value:
@@ -139,7 +139,7 @@ class Blocks(Arithmetic, ABC):
             term: Term = row.term
             return term(*[self.pick(each, label) for each in row.rows])
         known = self._exists & self.assign("{} >= 0", label.values)
-        return self.where(known, self._read(row, Block(label.values, known)), nan)
+        return self.where(known, self._read(row, ColumnBlock(label.values, known)), nan)
 
     def length(self, row: Row) -> Value:
         return self.assign(f"columns.to({self.float})")
@@ -163,11 +163,11 @@ class Blocks(Arithmetic, ABC):
             value = self._read(each, block)
             self.line("tl.store({}, {}, {})", self._address(out, block), value, block.inside)
 
-    def _terms(self, each: LazyRow, block: Block, outside: float) -> list[Value]:
+    def _terms(self, each: LazyRow, block: ColumnBlock, outside: float) -> list[Value]:
         values = as_tuple(self._read(each, block))
         return [self.where(block.inside, value, outside) for value in values]
 
-    def _read(self, row: Row, block: Block) -> Any:
+    def _read(self, row: Row, block: ColumnBlock) -> Any:
         if isinstance(row, OneHot):
             return block.column == row.label
         if isinstance(row, LazyRow):
@@ -175,7 +175,7 @@ class Blocks(Arithmetic, ABC):
         assert isinstance(row, TensorRows)
         return self._load(self._address(row, block), block.inside, self.float)
 
-    def _address(self, row: TensorRows, block: Block) -> Value:
+    def _address(self, row: TensorRows, block: ColumnBlock) -> Value:
         along = self.assign("{}.to(tl.int64) * {}", block.column, row.column_stride)
         return row.tensor + row.offset + along
 
@@ -200,9 +200,9 @@ class ShortRows(Blocks):
 
     def lay_out(self, stored: list[TensorRows]) -> None:
         column = self.assign(f"tl.arange(0, {self._width})[None, :]")
-        self._block = Block(column, self._exists & self.assign("{} < columns", column))
+        self._block = ColumnBlock(column, self._exists & self.assign("{} < columns", column))
 
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[ColumnBlock]:
         return [self._block]
 
     def sum(self, term: Term | Terms, *rows: Row) -> Any:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crossent.kernels.backends.cuda.blocks import THREADS, Block, Blocks, TensorRows
+from crossent.kernels.backends.cuda.blocks import THREADS, Blocks, ColumnBlock, TensorRows
 from crossent.kernels.backends.protocol import (
     OnlineSoftmax,
     Rescale,
@@ -52,14 +52,14 @@ class LongRow(Blocks, OnlineSoftmax):
         self._step = self.assign(f"{{}} + tl.arange(0, {vector})[None, :]", starts)
         thread = self.assign(f"tl.arange(0, {THREADS})[None, :, None]")
         column = self.where(thread < self._lead, thread, thread + self._middle)
-        self._ends = Block(column, self.assign("{} < columns", column))
+        self._ends = ColumnBlock(column, self.assign("{} < columns", column))
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[ColumnBlock]:
         yield self._ends
         start, size = self.variable("_start"), self._layout.loads * THREADS * self._layout.vector
         with self.indented(f"for {{}} in range(0, {{}}, {size})", start, self._middle):
             past_lead = self._step + start
-            yield Block(past_lead + self._lead, past_lead < self._middle, past_lead)
+            yield ColumnBlock(past_lead + self._lead, past_lead < self._middle, past_lead)
 
     def sum(self, term: Term | Terms, *rows: Row) -> Any:
         totals: list[Value] = []
@@ -87,12 +87,12 @@ class LongRow(Blocks, OnlineSoftmax):
         top = self.assign("tl.max({})", best)
         return top, [self._grand_total(total) for total in rescale(totals, best, top)]
 
-    def _address(self, row: TensorRows, block: Block) -> Value:
+    def _address(self, row: TensorRows, block: ColumnBlock) -> Value:
         if row.aligned and block.past_lead is not None:
             return row.tensor + self._whole_vectors(row.offset + self._lead) + block.past_lead
         return super()._address(row, block)
 
-    def _terms(self, each: LazyRow, block: Block, outside: float) -> list[Value]:
+    def _terms(self, each: LazyRow, block: ColumnBlock, outside: float) -> list[Value]:
         """With the axes (load, thread, element)."""
         terms = super()._terms(each, block, outside)
         shape = (self._layout.loads, THREADS, self._layout.vector)
@@ -109,16 +109,16 @@ class LongRow(Blocks, OnlineSoftmax):
     def _in_each_thread(self, number: float) -> Value:
         return self.assign(f"tl.full((1, {THREADS}, 1), {{}}, {self.float})", number)
 
-    def _within_threads(self, reduction: str, values: Value, block: Block) -> Value:
+    def _within_threads(self, reduction: str, values: Value, block: ColumnBlock) -> Value:
         if block is self._ends:
             return values
         of_each_load = self.assign(f"tl.{reduction}({{}}, 2, keep_dims=True)", values)
         return self.assign(f"tl.{reduction}({{}}, 0, keep_dims=True)", of_each_load)
 
-    def _raised(self, best: Value, values: Value, block: Block) -> Value:
+    def _raised(self, best: Value, values: Value, block: ColumnBlock) -> Value:
         return self.assign("tl.maximum({}, {})", best, self._within_threads("max", values, block))
 
-    def _add(self, totals: list[Value], terms: Sequence[Value], block: Block) -> None:
+    def _add(self, totals: list[Value], terms: Sequence[Value], block: ColumnBlock) -> None:
         """Add to each thread's totals, or start them. In float64, they lose no digits to length."""
         sums = [self._within_threads("sum", each, block) for each in terms]
         sums = [self.assign("{}.to(tl.float64)", each) for each in sums]
