@@ -49,6 +49,8 @@ theme:
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
 
+extra_css: [style.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
@@ -77,3 +79,5 @@ plugins:
             show_root_heading: true
             show_source: false
             show_symbol_type_heading: true
+            summary:
+              functions: true
