@@ -71,8 +71,10 @@ plugins:
               # `Returns:` is one paragraph, whose later lines are not indented further.
               returns_multiple_items: false
               returns_named_value: false
-            filters: public
+            # `blocks` and `prepared` are for the package's own use.
+            filters: ["!^_", "!^(blocks|prepared)$"]
             inherited_members: true
+            line_length: 90
             members_order: __all__
             merge_init_into_class: true
             separate_signature: true
