@@ -81,17 +81,17 @@ def one_stream(files, model, context, folder):
 
     from crossent.coding.compression import loading, segments
 
-    ours = loading.load(model, None, "cpu")
+    predictor = loading.load(model, None, "cpu")
     data = files[0].read_bytes()[: 2**14]
-    spelled = ours.tokenizer.split(data, context or DEFAULT_CONTEXT)
-    segment = segments.encode(ours, spelled, 0).segment
+    tokenized = predictor.tokenizer.split(data, context or DEFAULT_CONTEXT)
+    segment = segments.encode(predictor, tokenized, 0).segment
     start = time.perf_counter()
-    assert segments.decode(ours, [segment], lambda done: None)[0] == [data[: spelled.size]]
+    assert segments.decode(predictor, [segment], lambda done: None)[0] == [data[: tokenized.size]]
     print_row("crossent", f"{segment.tokens / (time.perf_counter() - start):.1f} tokens a second")
     start, cache = time.perf_counter(), {}
     with torch.no_grad():
-        for token in spelled.ids:
-            cache = dict(ours.model.module(torch.tensor([[token]]), use_cache=True, **cache))
+        for token in tokenized.ids:
+            cache = dict(predictor.model.module(torch.tensor([[token]]), use_cache=True, **cache))
             cache.pop("logits").softmax(-1)
     print_row("Transformers", f"{segment.tokens / (time.perf_counter() - start):.1f}")
 
@@ -131,12 +131,12 @@ def awkward_texts():
 def drift(files, model, context, folder):
     from crossent.coding.compression import loading
 
-    ours, context = loading.load(model, None, "cpu"), context or DEFAULT_CONTEXT
+    predictor, context = loading.load(model, None, "cpu"), context or DEFAULT_CONTEXT
     texts = [*(file.read_bytes() for file in files), *awkward_texts()]
-    token_ids = [ours.tokenizer.split(text[: 16 * context], context).ids for text in texts]
+    token_ids = [predictor.tokenizer.split(text[: 16 * context], context).ids for text in texts]
     ids = np.stack([np.resize(each, context) for each in token_ids])
-    accepted = np.array([ours.path(row) is not None for row in ids])
-    whole = np.stack([ours.full_pass(row).odds for row in ids])
+    accepted = np.array([predictor.path(row) is not None for row in ids])
+    whole = np.stack([predictor.full_pass(row).odds for row in ids])
     np.save(folder / "ids.npy", ids)
     print(
         f"{accepted.sum()} of {len(ids)} segments are accepted: {whole[accepted].size:,} decisions"
@@ -155,9 +155,9 @@ def decoder_odds(files, model, context, folder):
     """The decoder's side of `drift`, in a process of its own."""
     from crossent.coding.compression import decisions, loading
 
-    ours, ids = loading.load(model, None, "cpu"), np.load(files[0] / "ids.npy").T
-    with ours.incremental(len(ids)) as step:
-        inputs = [np.full_like(ids[0], ours.identity.start), *ids[:-1]]
+    predictor, ids = loading.load(model, None, "cpu"), np.load(files[0] / "ids.npy").T
+    with predictor.incremental(len(ids)) as step:
+        inputs = [np.full_like(ids[0], predictor.identity.start), *ids[:-1]]
         odds = [decisions.paths(step(x), y).odds for x, y in zip(inputs, ids, strict=True)]
     np.save(files[0] / "odds.npy", np.stack(odds, 1))
 
