@@ -7,7 +7,7 @@ hooks: [docs/hooks.py]
 exclude_docs: |
   hooks.py
   __pycache__/
-watch: [src, README.md]
+watch: [src, README.md, CONTRIBUTING.md, CHANGELOG.md]
 
 nav:
   - Home: README.md
@@ -31,6 +31,8 @@ nav:
       - Numerics: numerics.md
       - The compressed format: format.md
       - Architecture: architecture.md
+      - Contributing: CONTRIBUTING.md
+      - Changes: CHANGELOG.md
 
 validation:
   omitted_files: warn

@@ -1,4 +1,4 @@
-"""MkDocs hooks that add the README, and the other files outside docs/ that pages link to.
+"""MkDocs hooks that add the root's pages, and the files outside docs/ that pages link to.
 
 Links are written relative to the repository, so that they also work in a clone. In the built
 manual, docs/ and the repository's root are one folder.
@@ -14,7 +14,7 @@ ROOT = DOCS.parent
 
 
 def on_files(files, config):
-    pending = [ROOT / "README.md", *DOCS.glob("*.md")]
+    pending = [*ROOT.glob("*.md"), *DOCS.glob("*.md")]
     seen = set()
     while pending:
         path = pending.pop()
