@@ -1,7 +1,8 @@
 """Where the tests of tensors run.
 
 By default, on the CPU's own kernels. CROSSENT_DEVICE=cuda moves them to a GPU, and
-CROSSENT_DEVICE=interpreter sends CPU tensors the way of CUDA ones, through Triton's interpreter.
+two more send CPU tensors the way of a GPU's: "interpreter" through Triton's interpreter, and
+"reference" as on a GPU without Triton.
 """
 
 import functools
@@ -13,19 +14,23 @@ import numpy as np
 import torch
 
 from crossent.distributions import is_readable
-from crossent.kernels.backends.autograd import launch
+from crossent.kernels.backends.autograd import gpu, launch
 from crossent.torch import losses
 
 CHOSEN = os.environ.get("CROSSENT_DEVICE", "cpu")
-DEVICE = {"cpu": "cpu", "interpreter": "cpu", "cuda": "cuda"}[CHOSEN]
-ON_TRITON = CHOSEN != "cpu"
+DEVICE = {"cpu": "cpu", "interpreter": "cpu", "reference": "cpu", "cuda": "cuda"}[CHOSEN]
+AS_ON_A_GPU, ON_TRITON = CHOSEN != "cpu", CHOSEN in ("interpreter", "cuda")
+IS_RECENT_NVIDIA = gpu.is_recent_nvidia
+"""The real one, whatever stands in for it."""
 
 
-def take_the_cpu_for_a_gpu(set_attribute=setattr):
+def take_the_cpu_for_a_gpu(set_attribute=setattr, triton=True):
     def unreadable(array):
         return not torch.is_tensor(array) and is_readable(array)
 
-    set_attribute(launch, "uses_triton", lambda device: device.type == "cpu")
+    set_attribute(launch, "is_gpu", lambda device: True)
+    set_attribute(gpu, "is_recent_nvidia", lambda device: triton)
+    set_attribute(gpu, "_triton_works", {torch.device("cpu"): triton})
     set_attribute(losses, "_SMALL", -1)
     for name, module in list(sys.modules.items()):
         if name.startswith("crossent") and getattr(module, "is_readable", None) is is_readable:
@@ -76,6 +81,9 @@ if CHOSEN == "interpreter":
     start_the_interpreter()
     add_widening_products()
     take_the_cpu_for_a_gpu()
+elif CHOSEN == "reference":
+    take_the_cpu_for_a_gpu(triton=False)
 elif CHOSEN == "cuda":
-    assert launch.uses_triton(torch.device("cuda")), "these tests need Triton and a recent GPU"
+    assert gpu.uses_triton(torch.device("cuda", 0)), "these tests need Triton and a recent GPU"
+    losses._SMALL_ON_CUDA = -1
     torch.set_default_device("cuda")

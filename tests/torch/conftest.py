@@ -1,5 +1,5 @@
 import pytest
-from devices import CHOSEN, ON_TRITON
+from devices import AS_ON_A_GPU, CHOSEN
 
 from crossent.kernels import compile_from
 from crossent.torch import losses
@@ -23,8 +23,8 @@ ON_THE_CPU = ["test_trainer", "test_training_nears"]
 MANY_ROWS = ["large", "no_less_accurate", "scaled_float16", "wide_heads"]
 
 
-@pytest.fixture(autouse=ON_TRITON)
-def fitted_to_triton(request, monkeypatch):
+@pytest.fixture(autouse=AS_ON_A_GPU)
+def fitted_to_a_gpu(request, monkeypatch):
     def is_among(names):
         return any(name in request.node.name for name in names)
 
@@ -34,7 +34,7 @@ def fitted_to_triton(request, monkeypatch):
         monkeypatch.setattr("crossent.kernels.backends.cuda.launch._BLOCK", 2**18)
 
 
-@pytest.fixture(params=["kernel"] if ON_TRITON else ["reference", "kernel"])
+@pytest.fixture(params=["kernel"] if AS_ON_A_GPU else ["reference", "kernel"])
 def backend(request, monkeypatch):
     """Small tensors through our own operators: on NumPy, or compiled as large ones are."""
     monkeypatch.setattr(losses, "_SMALL", -1)

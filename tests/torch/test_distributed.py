@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from devices import ON_TRITON
+from devices import AS_ON_A_GPU
 from world import run
 
 ROOT = Path(__file__).parents[2]
 
 pytestmark = pytest.mark.skipif(
-    ON_TRITON or not torch.distributed.is_available(), reason="a test of gloo on the CPU"
+    AS_ON_A_GPU or not torch.distributed.is_available(), reason="a test of gloo on the CPU"
 )
 
 

@@ -1,9 +1,10 @@
 """The core measures on tensors and heads, and what a head costs."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from devices import DEVICE, ON_TRITON
+from devices import AS_ON_A_GPU, CHOSEN, DEVICE
 from torch.testing import assert_close
 from training import assert_same, kl, labels, random, with_gradients
 
@@ -67,7 +68,8 @@ def test_measures_of_logits_and_of_a_head(backend, name):
 def test_large_tensors_take_the_kernels_in_any_type(dtype, monkeypatch):
     z, w = random(50, 1001, dtype=dtype), random(1001, dtype=dtype)
     exact = with_gradients(kl, z.double(), w.double())
-    monkeypatch.delattr(reference, "run")
+    if CHOSEN != "reference":
+        monkeypatch.delattr(reference, "run")
     with torch.autocast(DEVICE):
         found = with_gradients(lambda z, w: crossent.kl_divergence(Logits(z), Logits(w)), z, w)
     assert [each.dtype for each in found] == [torch.float32, dtype, dtype]
@@ -123,7 +125,7 @@ def test_the_products_that_a_loss_costs(multiplied, loss, trained, count):
     result = loss(Head(hidden, weight, tile_bytes=4 * 8 * CLASSES), target)
     if result.requires_grad:
         (2 * result).backward()
-    assert sum(multiplied) == count * (target.numel() if ON_TRITON else (target != -100).sum())
+    assert sum(multiplied) == count * (target.numel() if AS_ON_A_GPU else (target != -100).sum())
     assert max(multiplied) <= 4
 
 
@@ -165,3 +167,28 @@ def test_backward_twice_and_through_a_checkpoint():
 def test_bad_heads(call, message):
     with pytest.raises(CrossentError, match=message):
         call()
+
+
+MASK = TARGET != -100
+
+
+@pytest.mark.parametrize(
+    "index",
+    [0, (1, 2), np.s_[:, :-1], np.s_[..., 1:, :], np.s_[1, ...], np.s_[None], [2, 0], MASK, ...],
+    ids=str,
+)
+def test_a_head_is_indexed_as_its_logits_are(index):
+    def entropy(logits):
+        return token_stats(logits[index]).entropy
+
+    assert_same(
+        lambda *layer: entropy(Head(*layer, scale=0.7, softcap=4)),
+        lambda *layer: entropy(4 * torch.tanh(0.7 * F.linear(*layer) / 4)),
+        *LAYER,
+    )
+
+
+@pytest.mark.parametrize("index", [np.s_[..., :3], np.s_[:, :, 0], np.s_[..., None], 99], ids=str)
+def test_an_index_cannot_reach_the_outcomes(index):
+    with pytest.raises(crossent.ShapeError, match="a Head"):
+        Head(*LAYER)[index]

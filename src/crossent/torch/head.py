@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from math import inf
 from numbers import Real
 from typing import Any
@@ -10,16 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from crossent.errors import CrossentError, ShapeError
+from crossent.errors import CrossentError, ShapeError, first_line
 from crossent.kernels.backends.autograd import launch
 from crossent.kernels.backends.protocol import Backend
-from crossent.torch import cuda_products, products, tiled
+from crossent.torch import gpu_products, products, tiled
 from crossent.torch.sharding import check_not_sharded
 from crossent.torch.tiles import Tile, TileSource
-
-TILE_BYTES = 2**27
-# Each tile reads and writes the whole gradient of the weights: on a GPU, thousands of rows pay.
-GPU_TILE_BYTES = 2**30
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +24,8 @@ class Head(TileSource):
 
     It stands for softcap·tanh(scale·(hidden @ weight.T + bias)/softcap), of shape (..., outcomes).
     The losses accept it, and so does any measure with one value for each row. No term of a result
-    or a gradient is dropped.
+    or a gradient is dropped. Index it as you would the logits, on any axis but the last:
+    `head[:, :-1]` or `head[mask]`.
 
     Args:
         hidden: Hidden states, of shape (..., features).
@@ -36,8 +33,8 @@ class Head(TileSource):
         bias: Of shape (outcomes,).
         scale: A positive factor for the logits, as in Cohere and Granite.
         softcap: A soft limit on the logits, as in Gemma 2.
-        tile_bytes: The most that a tile of logits takes: by default 128 MiB on the CPU, and 1 GiB
-            on a GPU.
+        tile_bytes: The most that a tile of logits takes: by default 128 MiB on the CPU, and up to
+            1 GiB on a GPU.
 
     Raises:
         ShapeError: The shapes do not fit together.
@@ -79,6 +76,22 @@ class Head(TileSource):
     def shape(self) -> tuple[int, ...]:
         return (*self.hidden.shape[:-1], self.weight.shape[0])
 
+    def __getitem__(self, index: Any) -> Head:
+        parts = index if isinstance(index, tuple) else (index,)
+        if not (parts and isinstance(parts[-1], slice) and parts[-1] == slice(None)):
+            if any(part is Ellipsis for part in parts[:-1]):
+                raise ShapeError("a Head's last axis has the outcomes: end the index with a colon")
+            # With this, an index that reaches the outcomes has too many parts.
+            parts = (*parts, slice(None))
+        try:
+            return replace(self, hidden=self.hidden[parts])
+        except IndexError as error:
+            raise ShapeError(
+                f"a Head is indexed on its batch axes, {self.shape[:-1]}: {first_line(error)}"
+            ) from error
+
+    __iter__ = None
+
     def parts(self) -> tuple[Any, ...]:
         return self.hidden, self.weight, self.bias, self.tile_bytes and int(self.tile_bytes)
 
@@ -114,7 +127,7 @@ class Head(TileSource):
 
     def tile_rows(self) -> int:
         row = len(self.weight) * self.tile_dtype().itemsize
-        return max(1, int(self.tile_bytes or default_tile_bytes(self.device)) // row)
+        return max(1, int(self.tile_bytes or self.default_tile_bytes()) // row)
 
     def fill(self, logits: Tensor, tile: Tile) -> None:
         self._products.fill_logits(logits, tile.take(self.hidden), self.weight, self.bias)
@@ -130,11 +143,7 @@ class Head(TileSource):
 
     @property
     def _products(self) -> Any:
-        return cuda_products if launch.uses_triton(self.device) else products
-
-
-def default_tile_bytes(device: torch.device) -> int:
-    return GPU_TILE_BYTES if launch.uses_triton(device) else TILE_BYTES
+        return gpu_products if launch.is_gpu(self.device) else products
 
 
 def scaled_and_capped(raw: Tensor, scale: float, softcap: float | None) -> Tensor:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
 # Up to this many logits, PyTorch's own loss has finished before a kernel of ours has started.
-_SMALL = 2**21
+_SMALL, _SMALL_ON_CUDA = 2**21, 2**24
 
 
 def cross_entropy(
@@ -71,7 +71,8 @@ def cross_entropy(
 
     Raises:
         ShapeError: The shapes do not fit together.
-        LabelError: A target on the CPU is out of range. On other devices its loss is NaN.
+        LabelError: A target on the CPU is out of range. On a GPU its loss is NaN or, in a
+            small batch, PyTorch's own assertion stops the program.
         CrossentError: An option is out of range, or a tensor is a `DTensor`.
 
     Examples:
@@ -131,6 +132,10 @@ def _has_labels(target: Any) -> bool:
     return isinstance(target, Tensor) and not target.is_floating_point()
 
 
+def _is_on_cuda(input: Tensor) -> bool:
+    return input.is_cuda
+
+
 def _classes_last(input: Any) -> Any:
     return input.movedim(1, -1) if isinstance(input, Tensor) and input.ndim > 2 else input
 
@@ -145,13 +150,14 @@ def _as_input(loss: Tensor, input: Tensor | Head, target: Tensor) -> Tensor:
 def _small_loss(
     input: Any, target: Tensor, weight: Any, ignore_index: int, reduction: str, smoothing: float
 ) -> Tensor | None:
-    """PyTorch's loss for a small batch on the CPU, unless it fails or is NaN: ours may not be.
-
-    It is in at least float32.
-    """
+    """PyTorch's loss for a small batch, in at least float32, or None where ours may differ."""
     if type(input) is not Tensor or torch.compiler.is_compiling() or is_transformed():
         return None
-    if not input.is_cpu or input.numel() > _SMALL:
+    on_cuda = _is_on_cuda(input)
+    if input.numel() > (_SMALL_ON_CUDA if on_cuda else _SMALL) or not (on_cuda or input.is_cpu):
+        return None
+    # PyTorch's loss is NaN where a weight of 0 meets a logit of −∞, and only the CPU can look.
+    if on_cuda and not (_has_labels(target) and (weight is None or not smoothing)):
         return None
     half = input.itemsize == 2 and input.is_floating_point()
     if half:
@@ -169,6 +175,11 @@ def _small_loss(
         )
     except (IndexError, RuntimeError, TypeError, ValueError):
         return None
+    if on_cuda:
+        if reduction == "mean":
+            # A mean over no tokens is 0. Its gradient is that already.
+            loss.data.masked_fill_(target.eq(ignore_index).all(), 0)
+        return loss
     value = (loss.sum() if loss.ndim else loss).item()
     return loss if value == value else None
 

@@ -15,7 +15,7 @@ from crossent.kernels.backends.protocol import Backend
 from crossent.kernels.formulas.training import Teacher
 from crossent.torch import tiled
 from crossent.torch.batch import TokenBatch, logit_rows
-from crossent.torch.head import check_positive, default_tile_bytes
+from crossent.torch.head import check_positive
 from crossent.torch.sharding import check_not_sharded
 from crossent.torch.tiles import Tile, TileSource
 
@@ -126,7 +126,7 @@ class ScatteredLogits(TileSource):
         return self.logs.dtype
 
     def tile_rows(self) -> int:
-        return max(1, default_tile_bytes(self.device) // (self.outcomes * self.logs.itemsize))
+        return max(1, self.default_tile_bytes() // (self.outcomes * self.logs.itemsize))
 
     def fill(self, logits: Tensor, tile: Tile) -> None:
         logits.fill_(nan).scatter_(-1, tile.take(self.indices), tile.take(self.logs))

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from crossent.distributions import Deferred
 from crossent.kernels.backends.arguments import Arguments, Role, full_shape, leaves, map_leaves
-from crossent.kernels.backends.autograd import launch
+from crossent.kernels.backends.autograd import gpu, launch
 from crossent.kernels.backends.protocol import Formula
 
+_MIN_TILE_BYTES, _CPU_TILE_BYTES, _GPU_TILE_BYTES = 2**24, 2**27, 2**30
 # With the largest output gradient scaled to this, float16 keeps all its digits for probabilities
 # down to 1e-6, and has room for a logit's gradient that is a thousand times as large.
 _FLOAT16_GRAD = 64.0
@@ -52,6 +53,15 @@ class TileSource(Deferred):
         """These logits with these batch axes, ready for `fill`."""
         return self
 
+    def default_tile_bytes(self) -> int:
+        if not launch.is_gpu(self.device):
+            return _CPU_TILE_BYTES
+        # Each tile reads and writes the whole gradient of the weights, so large ones pay. Those
+        # of the reference need copies and temporaries too: they take half a byte for each logit.
+        if gpu.uses_triton(self.device):
+            return _GPU_TILE_BYTES
+        return min(max(prod(self.shape) // 2, _MIN_TILE_BYTES), _GPU_TILE_BYTES)
+
     @abstractmethod
     def tile_dtype(self) -> torch.dtype: ...
 
@@ -80,7 +90,7 @@ def sweep(
     gradient. The gradients are in the working precision.
     """
     sources = [leaf for leaf, _ in leaves(arguments) if isinstance(leaf, TileSource)]
-    if not launch.uses_triton(sources[0].device):
+    if not launch.is_gpu(sources[0].device):
         return _sweep(formula, arguments, sources, mask, grads, wanted)
 
     # To select rows, the host would wait for the GPU. So all are computed, and then masked.
@@ -152,7 +162,7 @@ def _allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) ->
 
 def _buffer(rows: int, outcomes: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     # The fastest products of cuBLAS need each row to start on a multiple of 16 bytes.
-    padding = -outcomes % 8 if launch.uses_triton(device) else 0
+    padding = -outcomes % 8 if launch.is_gpu(device) else 0
     return _allocate((rows, outcomes + padding), dtype, device)[:, :outcomes]
 
 

@@ -19,7 +19,6 @@ import crossent
 from crossent import Counts, Logits
 from crossent.distributions import Rows
 from crossent.kernels import Kernel, Labels
-from crossent.kernels.backends.autograd import launch
 from crossent.torch import TopK, cross_entropy, distillation_loss, token_stats
 
 triton = pytest.importorskip("triton")
@@ -206,17 +205,12 @@ def test_the_calls_leave_no_kernel_out(monkeypatch):
     )
     for call in CALLS.values():
         forward_and_backward(call, SHORT, torch.bfloat16)
-    # The kernel of `score` sees only NumPy arrays.
-    assert used == {name for name in Kernel.by_name if re.match(r"crossent\.(?!scoring)", name)}
-
-
-@pytest.mark.parametrize(
-    ("installed", "major", "expected"), [(True, 8, True), (True, 7, False), (False, 9, False)]
-)
-def test_other_gpus_are_left_to_the_reference(installed, major, expected, monkeypatch):
-    monkeypatch.setattr(launch, "_HAS_TRITON_FOR_CUDA", installed)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(major=major))
-    assert launch.has_kernels(torch.device("cuda")) is expected
+    # The kernel of `score` sees only NumPy arrays, and the back end's trial has its own tests.
+    assert used == {
+        name
+        for name in Kernel.by_name
+        if re.match(r"crossent\.(?!scoring|kernels\.backends)", name)
+    }
 
 
 def test_a_sample_runs_in_the_interpreter():

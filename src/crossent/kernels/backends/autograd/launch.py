@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -19,23 +18,16 @@ from crossent.kernels.backends.arguments import (
     result_shape,
     working_bits,
 )
+from crossent.kernels.backends.autograd import gpu
 from crossent.kernels.backends.protocol import Formula, as_tuple
 
 # From this size, NumPy asks the operating system for huge pages.
 _HUGE_PAGES_FROM = 2**22
-# ROCm's devices go by the name of CUDA too.
-_HAS_TRITON_FOR_CUDA = torch.version.cuda is not None and find_spec("triton") is not None
 
 
-def has_kernels(device: torch.device) -> bool:
-    return device.type == "cpu" or uses_triton(device)
-
-
-def uses_triton(device: torch.device) -> bool:
-    """Whether this is a GPU that Triton supports: NVIDIA's, from Ampere on."""
-    if device.type != "cuda" or not _HAS_TRITON_FOR_CUDA:
-        return False
-    return bool(torch.cuda.get_device_properties(device).major >= 8)
+def is_gpu(device: torch.device) -> bool:
+    """Whether this is an accelerator of any kind, whose values the host must not wait for."""
+    return device.type != "cpu"
 
 
 def working_dtype(arguments: Any) -> torch.dtype:
@@ -75,12 +67,9 @@ def fill(formula: Formula, arguments: Arguments, outputs: Sequence[Tensor]) -> N
     """Write the formula's results into tensors of any floating type, which may be its inputs."""
     if not outputs[0].numel():
         return
-    if uses_triton(outputs[0].device):
-        from crossent.kernels.backends.cuda import launch as cuda
-
-        cuda.fill(formula, arguments, outputs)
-        return
-    if numpy_dispatch.backend(arguments) is reference:
+    if is_gpu(outputs[0].device):
+        gpu.fill(formula, arguments, outputs)
+    elif numpy_dispatch.backend(arguments) is reference:
         results = as_tuple(reference.run(formula, map_leaves(arguments, _widened)))
         for output, result in zip(outputs, results, strict=True):
             output.copy_(torch.from_numpy(np.array(result)))

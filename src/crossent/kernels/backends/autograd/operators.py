@@ -30,7 +30,7 @@ from crossent.kernels.backends.protocol import Formula, as_tuple, from_tuple, we
 
 
 def uses_kernels(arguments: Arguments) -> bool:
-    return launch.has_kernels(arrays_of(arguments)[0].device) and not is_transformed()
+    return arrays_of(arguments)[0].device.type != "meta" and not is_transformed()
 
 
 def run(formula: Formula, arguments: Arguments) -> Any:

@@ -1,9 +1,11 @@
-"""The matrix products of an output layer on a GPU, each one call to cuBLAS for a whole tile."""
+"""The matrix products of an output layer on a GPU, each one call for a whole tile."""
 
 from __future__ import annotations
 
 import torch
 from torch import Tensor
+
+from crossent.kernels.backends.autograd import gpu
 
 
 def tile_dtype(weight: Tensor) -> torch.dtype:
@@ -17,14 +19,19 @@ def fill_logits(logits: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | N
         torch.addmm(bias.to(logits.dtype), hidden, weight.T, out=logits)
 
 
+def _widens(grads: Tensor) -> bool:
+    """Whether cuBLAS can multiply this half-precision tile into float32."""
+    return grads.itemsize == 2 and gpu.is_recent_nvidia(grads.device)
+
+
 def hidden_gradient(grads: Tensor, weight: Tensor) -> Tensor:
-    if grads.itemsize == 2:
+    if _widens(grads):
         return torch.mm(grads, weight, out_dtype=torch.float32)
     return grads @ weight
 
 
 def add_weight_gradient(total: Tensor, grads: Tensor, hidden: Tensor) -> None:
-    if grads.itemsize == 2 and total.dtype == torch.float32:
+    if _widens(grads) and total.dtype == torch.float32:
         torch.addmm(total, grads.T, hidden, out_dtype=torch.float32, out=total)
     else:
         total.addmm_(grads.T.to(total.dtype), hidden.to(total.dtype))
