@@ -1,89 +1,142 @@
-"""95% confidence intervals for a weighted mean, from sums over independent rows or clusters."""
+"""95% confidence intervals for a weighted mean, from sums over independent rows or clusters.
 
-from dataclasses import dataclass
-from math import isfinite, nan, sqrt
+Losses are skewed: a sample that happens to lack the rare, costly rows has both a low mean and a
+low standard error, so Student's interval too often ends below the truth. The end on the side of
+the long tail is therefore moved out, by a factor that tends to 1 as the rows grow many.
+"""
+
+from dataclasses import dataclass, replace
+from math import exp, inf, isfinite, isnan, nan, sqrt
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from crossent.stats.student import student_quantile
+
 Floats = NDArray[np.float64]
 Interval = tuple[float, float]
 
-# The 97.5% points of the normal distribution, and of Student's t with 1 to 4 degrees of freedom.
-_NORMAL_QUANTILE = 1.959963984540054
-_STUDENT_QUANTILES = (12.7062, 4.3027, 3.1824, 2.7764)
+# Two clusters count as this many when one has 79% of the weight.
+_MIN_SAMPLE_SIZE = 1.5
+# An outcome is too rare if it has fewer rows than this, and under this share of them.
+_MIN_RARE_ROWS, _RARE_SHARE = 3, 0.1
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean, its standard error, and the effective number of independent rows or clusters."""
+    """A mean, and what is known of its sampling distribution.
+
+    Attributes:
+        sample_size: The effective number of independent rows or clusters, by Kish's formula.
+        skew: The skewness of the mean (not of the rows), from -1 to 1.
+        reason: Why the rows cannot support an interval, as a sentence, or None if they can.
+    """
 
     mean: float
     standard_error: float
     sample_size: float
+    skew: float = 0.0
+    reason: str | None = None
 
     @property
     def interval(self) -> Interval | None:
-        """Student's 95% interval. An infinite mean is certain; a sample of one gives None."""
-        if not isfinite(self.mean):
-            return None if np.isnan(self.mean) else (self.mean, self.mean)
-        if self.sample_size < 2:
+        """The 95% interval, or None for a `reason`. An infinite mean is certain."""
+        return self.joint_interval(1)
+
+    def joint_interval(self, comparisons: int) -> Interval | None:
+        """One of several intervals that all cover together 95% of the time (Šidák)."""
+        if self.reason or isnan(self.mean):
             return None
-        margin = student_quantile(self.sample_size - 1) * self.standard_error
-        return self.mean - margin, self.mean + margin
+        if not isfinite(self.mean):
+            return self.mean, self.mean
+        tail = (1 - 0.95 ** (1 / comparisons)) / 2
+        margin = student_quantile(max(self.sample_size - 1, 1), tail) * self.standard_error
+        # Twice the Cornish–Fisher term of a studentised mean, (2z² + 1) / 6 × skew, since the
+        # samples that miss also understate their skew. The tests simulate what this covers.
+        z = student_quantile(inf, tail)
+        stretch = (2 * z * z + 1) / (3 * z) * self.skew
+        return self.mean - margin * exp(max(-stretch, 0)), self.mean + margin * exp(max(stretch, 0))
 
+    def given_outcomes(self, rows_by_class: Floats) -> Self:
+        """The estimate of a mean loss, without an interval if nearly all rows have one outcome.
 
-def student_quantile(degrees: float) -> float:
-    """The 97.5% point of Student's t, from a table and then the Cornish–Fisher expansion.
+        The loss then depends on how often the others happen, which no moment of these rows shows.
 
-    >>> student_quantile(1), student_quantile(10)
-    (12.706, 2.228)
-    """
-    if degrees < len(_STUDENT_QUANTILES) + 1:
-        return _STUDENT_QUANTILES[int(degrees) - 1]
-    z = _NORMAL_QUANTILE
-    terms = (
-        (z**3 + z) / 4,
-        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
-        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
-        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
-    )
-    return z + sum(term / degrees**power for power, term in enumerate(terms, 1))
+        >>> Estimate(0.008, 0.007, 1000).given_outcomes(np.array([999, 1])).reason
+        'There is no interval: all but 1 of the 1,000 rows have the same outcome.'
+        """
+        rows = float(rows_by_class.sum())
+        rare = rows - float(rows_by_class.max())
+        if (
+            self.reason
+            or not isfinite(self.mean)
+            or rare >= min(_MIN_RARE_ROWS, _RARE_SHARE * rows)
+        ):
+            return self
+        but = f"but {round(rare)} of the " if round(rare) else ""
+        return replace(
+            self, reason=_because(f"all {but}{round(rows):,} rows have the same outcome")
+        )
 
 
 @dataclass(frozen=True)
 class Moments:
-    """The sums that give the variance of a weighted mean: Σw², Σw·wx and Σ(wx)²."""
+    """The sums that give the variance and skew of a weighted mean: `w2x` is Σw²x, and so on.
 
-    weights: float = 0.0
-    products: float = 0.0
-    squares: float = 0.0
+    Each is a number, or an array with an element for each of several means, as of groups.
+    """
+
+    w2: Any = 0.0
+    w2x: Any = 0.0
+    w2x2: Any = 0.0
+    w3: Any = 0.0
+    w3x: Any = 0.0
+    w3x2: Any = 0.0
+    w3x3: Any = 0.0
 
     @classmethod
     def of(cls, weights: Floats | None, weighted: Floats) -> "Moments":
-        """The moments of some rows, from their weights w (None for 1) and the products wx."""
-        squares = float(np.einsum("i,i", weighted, weighted))
-        if weights is None:
-            return cls(len(weighted), float(weighted.sum()), squares)
-        products = float(np.einsum("i,i", weights, weighted))
-        return cls(float(np.einsum("i,i", weights, weights)), products, squares)
+        """The moments of some rows, from their weights w (None for 1) and the products wx.
+
+        The rows lie along the last axis of `weighted`.
+        """
+        w, wx = weights, weighted
+        squares, cubes = _sum(wx, wx), _sum(wx, wx, wx)
+        if w is None:
+            rows, total = wx.shape[-1], _sum(wx)
+            return cls(rows, total, squares, rows, total, squares, cubes)
+        w2 = w * w
+        return cls(
+            _sum(w2), _sum(w, wx), squares, _sum(w2, w), _sum(w2, wx), _sum(w, wx, wx), cubes
+        )
 
     def __add__(self, other: "Moments") -> "Moments":
-        return Moments(
-            self.weights + other.weights,
-            self.products + other.products,
-            self.squares + other.squares,
-        )
+        with np.errstate(invalid="ignore"):  # ∞ − ∞, of a mean that needs no moments.
+            return Moments(
+                *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+            )
+
+    def at(self, index: int) -> "Moments":
+        """The moments of one of several means."""
+        return Moments(*(float(s[index]) if np.ndim(s) else s for s in vars(self).values()))
+
+
+def _sum(*factors: Floats) -> Any:
+    total = np.einsum(",".join(["...i"] * len(factors)) + "->...", *factors)
+    return total if total.ndim else float(total)
 
 
 def from_rows(mean: float, weight: float, moments: Moments, rows: int) -> Estimate:
     """The estimate when rows are independent. `weight` is the sum of their weights."""
     if rows < 2 or not isfinite(mean):
-        return Estimate(mean, nan, rows)
-    squared_residuals = (
-        moments.squares - 2 * mean * moments.products + mean * mean * moments.weights
-    )
-    return Estimate(mean, sqrt(max(squared_residuals, 0.0) * rows / (rows - 1)) / weight, rows)
+        return _without_error(mean, rows, "row")
+    m, mean = moments, float(mean)
+    squares = max(m.w2x2 - mean * (2 * m.w2x - mean * m.w2), 0.0)
+    cubes = m.w3x3 - mean * (3 * m.w3x2 - mean * (3 * m.w3x - mean * m.w3))
+    size = weight / m.w2 * weight if m.w2 else rows
+    error = sqrt(squares * rows / (rows - 1)) / weight
+    return Estimate(mean, error, size, _skew(squares, cubes), _lopsided(size, "row"))
 
 
 def from_clusters(mean: float, weights: Floats, totals: Floats) -> Estimate:
@@ -94,7 +147,30 @@ def from_clusters(mean: float, weights: Floats, totals: Floats) -> Estimate:
     """
     shares = weights[weights > 0] / weights.sum()
     if len(shares) < 2 or not isfinite(mean):
-        return Estimate(mean, nan, len(shares))
+        return _without_error(mean, len(shares), "cluster")
     residuals = (totals - mean * weights)[weights > 0] / weights.sum()
     variance = np.sum(residuals**2 / np.maximum(1 - shares, 1e-12))
-    return Estimate(mean, sqrt(variance), max(2.0, 1 / np.sum(shares**2) + 1e-9))
+    skew = _skew(_sum(residuals, residuals), _sum(residuals, residuals, residuals))
+    size = 1 / _sum(shares, shares)
+    return Estimate(mean, sqrt(variance), size, skew, _lopsided(size, "cluster"))
+
+
+def _skew(squares: float, cubes: float) -> float:
+    """From the sums of the residuals' powers, which can be all rounding error, or overflow."""
+    scale = squares * sqrt(squares)
+    return min(max(cubes / scale, -1.0), 1.0) if 0 < scale < inf and isfinite(cubes) else 0.0
+
+
+def _without_error(mean: float, count: int, kind: str) -> Estimate:
+    if isnan(mean):
+        return Estimate(mean, nan, count, reason=_because("both losses are infinite"))
+    reason = _because(f"it takes at least two {kind}s") if isfinite(mean) else None
+    return Estimate(mean, nan, count, reason=reason)
+
+
+def _lopsided(size: float, kind: str) -> str | None:
+    return _because(f"one {kind} has most of the weight") if size < _MIN_SAMPLE_SIZE else None
+
+
+def _because(cause: str) -> str:
+    return f"There is no interval: {cause}."
