@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-DESKTOP, PHONE = 1200, 375
+DESKTOP, PHONE = 1280, 390
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 

@@ -1,5 +1,6 @@
 """`crossent code`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Argument, Option
@@ -26,5 +27,7 @@ def code(
     from crossent.coding import huffman
 
     output = Output(json, html, out, inputs=[p, q], dot=dot)
-    truth, model = DistributionReader(counts, logits, column, encoding).pair(p, q)
-    output.show(huffman(truth, model, block=block))
+    reader = DistributionReader(counts, logits, column, encoding)
+    truth, model = reader.pair(p, q)
+    result = huffman(truth, model, block=block)
+    output.show(replace(result, _inputs=reader.names(p, q)))

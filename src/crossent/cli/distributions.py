@@ -17,7 +17,7 @@ from typer import Option
 from crossent.distributions import Counts, Distribution, Logits
 from crossent.errors import CrossentError, DistributionError, LabelError, TableError
 from crossent.literals import parse_fraction
-from crossent.report import listed
+from crossent.report import listed, shortened
 
 if TYPE_CHECKING:
     from crossent.tables import Table
@@ -49,6 +49,15 @@ class DistributionReader:
         if self.column and not any(map(_is_file, given)):
             raise CrossentError(f"--column counts the values in a file, and there is no file {p}")
         return self._read(p), None if q is None else self._read(q)
+
+    def names(self, p: str, q: str | None) -> dict[str, str]:
+        """The inputs as a page names them."""
+        given = {"P": p, "Q": q, "Column": self.column}
+        return {
+            role: "standard input" if text == "-" else shortened(text, 120)
+            for role, text in given.items()
+            if text
+        }
 
     def _read(self, argument: str) -> Distribution:
         if not self.column and (numbers := _json_list(argument, self.encoding)):

@@ -1,5 +1,6 @@
 """`crossent explain`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Argument
@@ -25,5 +26,7 @@ def explain(
     from crossent.measures import explanation
 
     output = Output(json, html, out, inputs=[p, q])
-    truth, model = DistributionReader(counts, logits, column, encoding).pair(p, q)
-    output.show(explanation.explain(truth, model, BITS if bits else NATS))
+    reader = DistributionReader(counts, logits, column, encoding)
+    truth, model = reader.pair(p, q)
+    result = explanation.explain(truth, model, BITS if bits else NATS)
+    output.show(replace(result, inputs=reader.names(p, q)))

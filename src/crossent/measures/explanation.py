@@ -1,8 +1,8 @@
 """The result of `crossent explain`: one distribution, or two, term by term."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from crossent.report import (
     Note,
     Result,
     Stack,
+    Subject,
     Table,
     listed,
 )
@@ -46,7 +47,7 @@ class Outcome(NamedTuple):
 class Explanation(Result):
     """The decomposition of P and Q in `unit`, and in `swapped` that of Q and P.
 
-    Without a Q, P is its own model and `swapped` is None.
+    Without a Q, P is its own model and `swapped` is None. `inputs` names them on the page.
     """
 
     title = "Surprise, term by term"
@@ -55,6 +56,7 @@ class Explanation(Result):
     decomposition: Decomposition
     swapped: Decomposition | None
     outcomes: Sequence[Outcome]
+    inputs: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def costliest(self) -> Outcome:
@@ -71,7 +73,8 @@ class Explanation(Result):
         }
 
     def blocks(self) -> Iterator[Block]:
-        return self._pair(self.swapped) if self.swapped else self._single()
+        lead, *rest = self._pair(self.swapped) if self.swapped else self._single()
+        yield from (lead, Subject(self.inputs, page_only=True), *rest)
 
     def _single(self) -> Iterator[Block]:
         entropy, size, costliest = self.decomposition.entropy, len(self.outcomes), self.costliest

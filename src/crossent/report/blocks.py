@@ -1,22 +1,15 @@
-"""The blocks that make up a report, and the formatting of their text.
+"""The blocks that make up a report. Those that are charts of numbers are in `charts.py`.
 
 Every string in a block is plain text, never markup.
 """
 
-import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import NamedTuple
 
-from crossent.units import Percent, counted, number
-
 MAX_ROWS = 1000
 """The most rows that a result should put in a `Table`: nobody reads more on a page."""
-
-# Terminal controls, line breaks, bidirectional overrides, and bytes that did not decode.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -31,6 +24,20 @@ class Lead(Block):
     """The conclusion, in one plain sentence."""
 
     text: str
+
+
+@dataclass(frozen=True)
+class Subject(Block):
+    """What the report is about, such as {"File": "test.csv", "Model": "p_churn"}.
+
+    It follows the `Lead`. A page has the names in its title too, and a figure as its heading.
+    """
+
+    names: Mapping[str, str]
+
+    @property
+    def text(self) -> str:
+        return " · ".join(f"{role}: {name}" for role, name in self.names.items())
 
 
 @dataclass(frozen=True)
@@ -58,8 +65,24 @@ class Figures(Block):
 
 
 @dataclass(frozen=True)
+class Link:
+    """A table's cell that leads to the characters `start:end` of a document in the `HeatMap`.
+
+    It is plain text in a terminal, and where the heat map does not hold that place.
+    """
+
+    text: str
+    document: int
+    start: int
+    end: int
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
 class Table(Block):
-    """Rows of text, whole numbers, floats, `Percent`s or None, the most important first.
+    """Rows of text, whole numbers, floats, `Percent`s, `Link`s or None, the most important first.
 
     The terminal shows the first `terminal_rows` and counts the rest. The page shows them all, and
     draws bars beside the column named by `bars`. If `rows` is truncated, `total` is the full count.
@@ -80,95 +103,6 @@ class Table(Block):
             any(isinstance(row[column], Real) for row in self.rows)
             for column in range(len(self.columns))
         ]
-
-
-@dataclass(frozen=True)
-class Stack(Block):
-    """A stacked bar of labelled parts that add up. A negative part overlaps the bar's end."""
-
-    title: str
-    parts: Mapping[str, float]
-    unit: str
-    caption: str = ""
-
-    def amounts(self) -> list[str]:
-        """Each part as text, with the unit."""
-        return [
-            counted(part, self.unit.removesuffix("s"), self.unit) for part in self.parts.values()
-        ]
-
-    def spans(self) -> list[tuple[float, float]]:
-        """Where each part starts and ends, on a scale of 0 to 1."""
-        finite = sum(part for part in self.parts.values() if 0 < part < math.inf)
-        # An infinite part is drawn three times as long as the rest together.
-        lengths = [
-            (3 * finite or 1.0) if part == math.inf else part if math.isfinite(part) else 0.0
-            for part in self.parts.values()
-        ]
-        scale = sum(length for length in lengths if length > 0) or 1.0
-        spans, position = [], 0.0
-        for length in lengths:
-            start, position = position, position + length / scale
-            spans.append((min(start, position), max(start, position)))
-        return spans
-
-
-@dataclass(frozen=True)
-class Bars(Block):
-    """A horizontal bar for each label and series, the most important label first."""
-
-    title: str
-    labels: Sequence[object]
-    series: Mapping[str, Sequence[float]]
-    unit: str
-    caption: str = ""
-
-
-@dataclass(frozen=True)
-class Histogram(Block):
-    """Counts in the bins between consecutive finite `edges`. The terminal leaves it out."""
-
-    title: str
-    edges: Sequence[float]
-    counts: Sequence[float]
-    x_label: str
-    y_label: str = "rows"
-    caption: str = ""
-
-
-@dataclass(frozen=True)
-class Line:
-    """A series of points. `sizes`, if given, says how much data lies behind each."""
-
-    label: str
-    x: Sequence[float]
-    y: Sequence[float]
-    sizes: Sequence[float] | None = None
-
-    def points(self) -> list[tuple[float, float, float]]:
-        """Each finite point as x, y and a radius from 0 to 1."""
-        sizes = [0.0] * len(self.x) if self.sizes is None else self.sizes
-        return [
-            (x, y, math.sqrt(size))
-            for x, y, size in zip(self.x, self.y, proportions(sizes), strict=True)
-            if math.isfinite(x) and math.isfinite(y)
-        ]
-
-
-@dataclass(frozen=True)
-class Lines(Block):
-    """A line chart, which the terminal leaves out.
-
-    With `diagonal`, it is a reliability diagram: both axes run from 0 to 1, and the line y = x is
-    drawn under that name.
-    """
-
-    title: str
-    lines: Sequence[Line]
-    x_label: str
-    y_label: str
-    diagonal: str | None = None
-    caption: str = ""
 
 
 class Node(NamedTuple):
@@ -218,12 +152,18 @@ class Layer(NamedTuple):
 
 
 class AnnotatedText(NamedTuple):
-    """A heat map's data: a text in pieces, with their values, notes and headings."""
+    """A heat map's data: a text in pieces, with their values, notes and headings.
+
+    A character that is split over pieces lies in the first, and the others are empty: it is shaded
+    by their sum. A heading is a document's first piece and its title. `documents` has the number by
+    which a `Link` knows each of them.
+    """
 
     pieces: Sequence[str]
     headings: Sequence[tuple[int, str]]
     layers: Sequence[Layer]
     notes: Mapping[str, Sequence[str]]
+    documents: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -233,39 +173,3 @@ class HeatMap(Block):
     title: str
     read: Callable[[], AnnotatedText]
     caption: str = ""
-
-
-def proportions(values: Sequence[float]) -> list[float]:
-    """Each magnitude as a share of the largest finite one. Infinity gives 1, and NaN gives 0."""
-    top = max((abs(value) for value in values if math.isfinite(value)), default=0.0) or 1.0
-    return [0.0 if math.isnan(value) else min(abs(value) / top, 1.0) for value in values]
-
-
-def listed(things: Sequence[object], limit: int = 5, last: str = "and") -> str:
-    """The first few of some things, as a phrase.
-
-    >>> listed("abc"), listed("abcdefg", limit=2)
-    ('a, b and c', 'a, b and 5 more')
-    """
-    words = [str(thing) for thing in things[:limit]]
-    if len(things) > limit:
-        words.append(f"{len(things) - limit:,} more")
-    return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
-
-
-def visible(text: object) -> str:
-    r"""Text with its control characters escaped, so that it cannot act on a terminal.
-
-    >>> print(visible("red\x1b[31m\n"))
-    red\x1b[31m\n
-    """
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(text))
-
-
-def cell(value: object) -> str:
-    """A table's cell as text."""
-    if value is None:
-        return ""
-    if isinstance(value, Real) and not isinstance(value, Percent | bool):
-        return number(value, padded=True)  # type: ignore[arg-type]
-    return visible(value)

@@ -1,13 +1,17 @@
 """Blocks as HTML. The templates escape every value, and the page loads nothing from elsewhere."""
 
+import html
+import json
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cache
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from crossent.errors import import_extra
-from crossent.report.blocks import AnnotatedText, Block, Line, cell, proportions, visible
+from crossent.report.blocks import AnnotatedText, Block, Link, Node, Subject
+from crossent.report.charts import proportions
+from crossent.report.strings import cell, direction_runs, isolated
 from crossent.units import number
 
 if TYPE_CHECKING:
@@ -16,7 +20,11 @@ if TYPE_CHECKING:
 
 def document(title: str, blocks: Iterable[Block]) -> str:
     """A whole page."""
-    return _templates().get_template("page.html").render(title=title, blocks=blocks)
+    blocks = list(blocks)
+    names = [
+        name for block in blocks if isinstance(block, Subject) for name in block.names.values()
+    ]
+    return _templates().get_template("page.html").render(title=title, names=names, blocks=blocks)
 
 
 def fragment(blocks: Iterable[Block]) -> str:
@@ -24,37 +32,39 @@ def fragment(blocks: Iterable[Block]) -> str:
     return _templates().get_template("report.html").render(blocks=blocks)
 
 
-@dataclass(frozen=True)
-class Axis:
-    """A chart's axis, from its first tick to its last."""
+class _Html(str):
+    """Markup that Jinja2 does not escape again."""
 
-    ticks: Sequence[float]
-
-    @classmethod
-    def covering(cls, values: Iterable[float]) -> "Axis":
-        """An axis with up to six round ticks that covers 0 and all the values.
-
-        >>> Axis.covering([3, 17]).ticks
-        [0, 5, 10, 15, 20]
-        """
-        values = [0, *values]
-        low, high = min(values), max(values)
-        if low == high:
-            high = 1
-        power = 10 ** math.floor(math.log10((high - low) / 5))
-        step = next(power * size for size in (1, 2, 5, 10) if 5 * power * size >= high - low)
-        return cls([step * n for n in range(math.floor(low / step), math.ceil(high / step) + 1)])
-
-    def place(self, value: float) -> float:
-        """The position of a value along the axis, in percent."""
-        return round(100 * float(value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 2)
+    def __html__(self) -> str:
+        return self
 
 
-def _tick(value: float) -> str:
-    for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if abs(value) >= size:
-            return f"{value / size:g}{letter}"
-    return f"{value:g}"
+def _finalize(value: Any) -> Any:
+    """Escape every plain string that a template prints, and isolate its right-to-left runs."""
+    if not isinstance(value, str) or hasattr(value, "__html__"):
+        return value
+    runs = enumerate(map(html.escape, direction_runs(value)))
+    return _Html("".join(f"<bdi>{run}</bdi>" if index % 2 else run for index, run in runs))
+
+
+def _plain(text: object) -> _Html:
+    """Text for where no element can go: an attribute, a title or SVG."""
+    return _Html(html.escape(isolated(text)))
+
+
+def _label(value: object) -> str:
+    """A cell or a label, which as a whole takes its direction from its first letter."""
+    text = cell(value)
+    return _Html(f"<bdi>{html.escape(text)}</bdi>") if direction_runs(text)[1:] else text
+
+
+def _sort_key(value: object) -> str:
+    """A number in full, since its cell is rounded. Empty for other cells."""
+    return json.dumps(float(value)) if isinstance(value, Real) else ""
+
+
+def _game_data(nodes: Sequence[Node]) -> list[Any]:
+    return [(direction_runs(text), *rest) for text, *rest in nodes]
 
 
 def _heat_map_data(text: AnnotatedText) -> dict[str, Any]:
@@ -65,11 +75,6 @@ def _heat_map_data(text: AnnotatedText) -> dict[str, Any]:
 
     layers = [each._asdict() | {"values": list(map(short, each.values))} for each in text.layers]
     return text._asdict() | {"layers": layers, "notes": list(text.notes.items())}
-
-
-def _finalize(value: Any) -> Any:
-    """Escape control characters in every plain string that a template prints."""
-    return visible(value) if isinstance(value, str) and not hasattr(value, "__html__") else value
 
 
 @cache
@@ -86,13 +91,18 @@ def _templates() -> "Environment":
     templates.filters.update(
         cell=cell,
         number=number,
-        tick=_tick,
+        plain=_plain,
+        label=_label,
+        sort_key=_sort_key,
+        playable=_game_data,
         proportions=proportions,
         percent=lambda share: f"{share:.2%}",
         kind=lambda block: type(block).__name__,
-        points=Line.points,
         compact=_heat_map_data,
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    templates.globals.update(axis=Axis.covering, zip=zip)
+    templates.tests.update(
+        finite=math.isfinite, infinite=math.isinf, link=lambda value: isinstance(value, Link)
+    )
+    templates.globals.update(zip=zip)
     return templates

@@ -1,11 +1,14 @@
 """Blocks as a Matplotlib figure, with a panel for each chart."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 from crossent.errors import import_extra
-from crossent.report.blocks import Bars, Block, Histogram, Lines, Stack, Table, cell, visible
+from crossent.report.blocks import Block, Subject, Table
+from crossent.report.charts import Bars, DotPlot, Histogram, Lines, Stack, Trend
+from crossent.report.strings import cell, isolated, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -13,22 +16,24 @@ if TYPE_CHECKING:
 
 COLOURS = ("#3b74d1", "#e8862e", "#2a9d8f", "#9b6bd3")
 MAX_BARS = 15
-LONGEST_LABEL = 28
 
 
 def figure(blocks: Iterable[Block]) -> "Figure":
     """Draw the charts among the blocks, two to a row."""
     pyplot = import_extra("matplotlib.pyplot", "report")
+    blocks = list(blocks)
     charts: list[Any] = [block for block in map(_as_chart, blocks) if type(block) in _DRAWERS]
     columns = 2 if len(charts) > 1 else 1
     rows = max(math.ceil(len(charts) / columns), 1)
     with pyplot.rc_context({"text.parse_math": False, "text.usetex": False}):
         drawing: Figure = pyplot.figure(figsize=(5.5 * columns, 3.8 * rows), layout="constrained")
+        if subjects := [block.text for block in blocks if isinstance(block, Subject)]:
+            drawing.suptitle(_text(" · ".join(subjects)), fontsize="medium", wrap=True)
         for position, chart in enumerate(charts, start=1):
             axes = drawing.add_subplot(rows, columns, position)
             axes.set_prop_cycle(color=COLOURS)
             axes.spines[["top", "right"]].set_visible(False)
-            axes.set_title(visible(chart.title), loc="left", fontweight="bold", wrap=True)
+            axes.set_title(_text(chart.title), loc="left", fontweight="bold", wrap=True)
             _DRAWERS[type(chart)](axes, chart)
     # Left open, it would show twice in a notebook, and pyplot would keep it for ever.
     pyplot.close(drawing)
@@ -44,13 +49,22 @@ def _as_chart(block: Block) -> Block:
     return Bars(block.title, [row[0] for row in block.rows], {block.bars: values}, block.bars)
 
 
-def _short(label: object) -> str:
-    text = visible(label)
-    return text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "…"
+def _text(value: object) -> str:
+    """Matplotlib's font has no isolates, so left-to-right marks stand in for them."""
+    return isolated(value, "\u200e", "\u200e")
+
+
+def _label_rows(axes: "Axes", labels: Sequence[object], unit: str) -> None:
+    """Name the rows that are drawn, from the top down, and say if there are more."""
+    texts = [_text(shortened(label)) for label in labels[:MAX_BARS]]
+    axes.set_yticks(range(len(texts)), texts, parse_math=False)
+    axes.set_ylim(max(len(texts), 1) - 0.5, -0.5)
+    cut = f" (the first {MAX_BARS} of {len(labels):,})"
+    axes.set_xlabel(_text(unit) + (cut if len(labels) > MAX_BARS else ""))
 
 
 def _legend(axes: "Axes", handles: list[Any], labels: Iterable[str], **options: Any) -> None:
-    axes.legend(handles, [visible(label) for label in labels], frameon=False, **options)
+    axes.legend(handles, [_text(label) for label in labels], frameon=False, **options)
 
 
 def _stack(axes: "Axes", chart: Stack) -> None:
@@ -67,41 +81,84 @@ def _stack(axes: "Axes", chart: Stack) -> None:
 def _bars(axes: "Axes", chart: Bars) -> None:
     labels = chart.labels[:MAX_BARS]
     series = [values[:MAX_BARS] for values in chart.series.values()]
-    finite = [abs(value) for values in series for value in values if math.isfinite(value)]
-    top, height = max(finite, default=0) or 1, 0.8 / len(series)
+    height = 0.8 / len(series)
     handles = []
     for index, values in enumerate(series):
         places = [row - 0.4 + (index + 0.5) * height for row in range(len(labels))]
-        lengths = [max(-top, min(value, top)) if not math.isnan(value) else 0 for value in values]
+        lengths = [value if math.isfinite(value) else 0 for value in values]
         handles.append(axes.barh(places, lengths, height))
         axes.bar_label(handles[-1], [cell(value) for value in values], padding=3, fontsize=8)
-    axes.set_yticks(range(len(labels)), [_short(label) for label in labels], parse_math=False)
-    axes.invert_yaxis()
+    _label_rows(axes, chart.labels, chart.unit)
     axes.margins(x=0.15)
-    cut = f" (the first {MAX_BARS} of {len(chart.labels):,})"
-    axes.set_xlabel(visible(chart.unit) + (cut if len(chart.labels) > MAX_BARS else ""))
     if len(series) > 1:
         _legend(axes, handles, chart.series)
 
 
 def _histogram(axes: "Axes", chart: Histogram) -> None:
     axes.stairs(chart.counts, chart.edges, fill=True)
-    axes.set(xlabel=visible(chart.x_label), ylabel=visible(chart.y_label))
+    top = (chart.edges[-2] + chart.edges[-1]) / 2, chart.counts[-1]
+    pointer = {"arrowstyle": "-", "color": "grey", "relpos": (1, 0)}
+    axes.annotate(
+        chart.bins()[-1], top, (0, 14), textcoords="offset points", ha="right", arrowprops=pointer
+    )
+    axes.margins(y=0.15)
+    axes.set(xlabel=_text(chart.x_label), ylabel=_text(chart.y_label))
 
 
-def _lines(axes: "Axes", chart: Lines) -> None:
+def _lines(axes: "Axes", chart: Lines | Trend) -> None:
+    across, up = chart.axes()
     handles, labels = [], [line.label for line in chart.lines]
-    for line in chart.lines:
-        x, y, radii = ([point[part] for point in line.points()] for part in range(3))
-        handles += axes.plot(x, y)
-        areas = [(4 + 8 * radius) ** 2 for radius in radii]
-        axes.scatter(x, y, areas, color=handles[-1].get_color(), clip_on=False)
-    if chart.diagonal:
-        handles += axes.plot([0, 1], [0, 1], "--", color="grey", linewidth=1, zorder=0)
-        labels.append(chart.diagonal)
-        axes.set(xlim=(0, 1), ylim=(0, 1))
+    for line, colour in zip(chart.lines, cycle(COLOURS)):
+        points = line.points()
+        x = [across.clip(point.x) for point in points]
+        y = [up.clip(p.y.value) if math.isfinite(p.y.value) else math.nan for p in points]
+        handles += axes.plot(x, y, color=colour)
+        areas = [(4 + 8 * point.radius) ** 2 for point in points]
+        inside = [
+            (p.x, p.y.value) == at for p, at in zip(points, zip(x, y, strict=True), strict=True)
+        ]
+        faces = [colour if on_scale else "white" for on_scale in inside]
+        axes.scatter(x, y, areas, facecolors=faces, edgecolors=colour, clip_on=False, zorder=3)
+        for band in line.bands():
+            clipped = [(across.clip(at), up.clip(low), up.clip(high)) for at, low, high in band]
+            places, lows, highs = zip(*clipped, strict=True)
+            axes.fill_between(places, lows, highs, color=colour, alpha=0.2)
+        for at, (value, _), _ in line.infinities():
+            axes.text(at, up.clip(value), cell(value), color=colour, ha="center", va="center")
+    if isinstance(chart, Trend):
+        texts = list(map(_text, across.ticks.values()))
+        axes.set_xticks(list(across.ticks), texts, parse_math=False, rotation=30, ha="right")
+    else:
+        if chart.diagonal:
+            ends = [up.low, up.high]
+            handles += axes.plot(ends, ends, "--", color="grey", linewidth=1, zorder=0)
+            labels.append(chart.diagonal)
+        if chart.log_odds:
+            axes.set(xscale="logit", yscale="logit")
+            axes.minorticks_off()
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_ticks(list(up.ticks), list(up.ticks.values()))
+    axes.set(xlim=(across.low, across.high), ylim=(up.low, up.high))
     _legend(axes, handles, labels)
-    axes.set(xlabel=visible(chart.x_label), ylabel=visible(chart.y_label))
+    axes.set(xlabel=_text(chart.x_label), ylabel=_text(chart.y_label))
+
+
+def _dot_plot(axes: "Axes", chart: DotPlot) -> None:
+    axis = chart.axis()
+    for row, estimate in enumerate(chart.estimates[:MAX_BARS]):
+        if estimate.ends:
+            low, high = map(axis.clip, estimate.ends)
+            axes.hlines(row, low, high, color=COLOURS[0])
+        if math.isfinite(estimate.value):
+            axes.plot(estimate.value, row, "o", color=COLOURS[0], clip_on=False)
+        else:
+            edge = axis.low if estimate.value < 0 else axis.high
+            axes.text(edge, row, cell(estimate.value), ha="center", va="center")
+    if chart.reference is not None:
+        axes.axvline(chart.reference, linestyle="--", color="grey", linewidth=1, zorder=0)
+    margin = (axis.high - axis.low) / 25
+    axes.set_xlim(axis.low - margin, axis.high + margin)
+    _label_rows(axes, chart.labels, chart.unit)
 
 
 _DRAWERS: dict[type[Block], Callable[["Axes", Any], None]] = {
@@ -109,4 +166,6 @@ _DRAWERS: dict[type[Block], Callable[["Axes", Any], None]] = {
     Bars: _bars,
     Histogram: _histogram,
     Lines: _lines,
+    Trend: _lines,
+    DotPlot: _dot_plot,
 }

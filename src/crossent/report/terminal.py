@@ -1,6 +1,7 @@
 """Blocks as terminal text. Strings reach Rich only inside `Text`, which reads no markup."""
 
 import io
+import math
 from collections.abc import Iterable, Iterator
 from functools import singledispatch
 
@@ -8,23 +9,15 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table as Grid
 from rich.text import Text
 
-from crossent.report.blocks import (
-    Bars,
-    Block,
-    Figures,
-    Lead,
-    Note,
-    Stack,
-    Table,
-    Tree,
-    cell,
-    proportions,
-    visible,
-)
+from crossent.report.blocks import Block, Figures, Lead, Note, Subject, Table, Tree
+from crossent.report.charts import Bars, DotPlot, Estimate, Stack, Trend, proportions
+from crossent.report.strings import cell, isolated
 
 WIDTH = 100
 BAR_WIDTH = 48
 BAR_ROWS = 10
+DOT_ROWS, DOT_WIDTH = 20, 30
+SPARKS = "▁▂▃▄▅▆▇█"
 TREE_NODES, TREE_DEPTH = 300, 16
 # Each part of a stack has a texture as well as a colour, so that plain text tells them apart.
 FILLS = (("█", "blue"), ("▒", "yellow"), ("░", "green"), ("▓", "magenta"))
@@ -62,7 +55,7 @@ def _layout(blocks: Iterable[Block]) -> Group:
 
 
 def _text(value: object, style: str = "") -> Text:
-    return Text(visible(value), style, overflow="fold")
+    return Text(isolated(value), style, overflow="fold")
 
 
 @singledispatch
@@ -73,6 +66,11 @@ def _draw(block: Block) -> RenderableType | None:
 @_draw.register
 def _lead(block: Lead) -> RenderableType:
     return _text(block.text, "bold")
+
+
+@_draw.register
+def _subject(block: Subject) -> RenderableType:
+    return _text(block.text, "dim")
 
 
 @_draw.register
@@ -108,8 +106,9 @@ def _stack(block: Stack) -> RenderableType:
         fill, colour = FILLS[index % len(FILLS)]
         first, last = round(start * BAR_WIDTH), round(end * BAR_WIDTH)
         bar = Text.assemble(bar[:first], (fill * (last - first), colour), bar[last:])
-        legend.append(Text.assemble((fill, colour), visible(f" {label} {amount}")))
-    return _titled(block.title, Group(bar, Text("   ").join(legend)))
+        legend.append(Text.assemble((fill, colour), isolated(f" {label} {amount}")))
+    key = Text("   ").join(legend)
+    return _titled(block.title, key if block.infinite else Group(bar, key))
 
 
 @_draw.register
@@ -126,6 +125,52 @@ def _bars(block: Bars) -> RenderableType:
         bar = Text.assemble((fill * round(length * BAR_WIDTH / 2), colour), f" {cell(value)}")
         grid.add_row(_text(label), bar, _text(name, "dim"))
     return _titled(f"{block.title} ({block.unit})", grid, hidden=len(block.labels) - BAR_ROWS)
+
+
+@_draw.register
+def _dot_plot(block: DotPlot) -> RenderableType:
+    axis, grid = block.axis(), Grid.grid(padding=(0, 2))
+    grid.add_column()
+    grid.add_column(no_wrap=True)
+    grid.add_column(no_wrap=True)
+
+    def column(value: float) -> int:
+        return round(axis.place(value) / 100 * (DOT_WIDTH - 1))
+
+    for label, estimate in zip(block.labels[:DOT_ROWS], block.estimates, strict=False):
+        track = [" "] * DOT_WIDTH
+        if estimate.ends:
+            low, high = map(column, estimate.ends)
+            track[low : high + 1] = "─" * (high + 1 - low)
+        if block.reference is not None:
+            track[column(block.reference)] = "┊"
+        if math.isfinite(estimate.value):
+            track[column(estimate.value)] = "●"
+        grid.add_row(_text(label), _text("".join(track), "blue"), _text(estimate))
+    return _titled(f"{block.title} ({block.unit})", grid, hidden=len(block.labels) - DOT_ROWS)
+
+
+@_draw.register
+def _trend(block: Trend) -> RenderableType | None:
+    values = [each.value for series in block.series.values() for each in series]
+    if not (finite := list(filter(math.isfinite, values))):
+        return None
+    low, high = min(finite), max(finite)
+
+    def spark(estimate: Estimate) -> str:
+        if not math.isfinite(estimate.value):
+            return " " if math.isnan(estimate.value) else "∞"
+        return SPARKS[round((estimate.value - low) / (high - low or 1) * (len(SPARKS) - 1))]
+
+    grid = Grid.grid(padding=(0, 2))
+    grid.add_column(overflow="fold")
+    for name, series in block.series.items():
+        grid.add_row(_text(name), _text("".join(map(spark, series)), "blue"))
+    scale = (
+        f"{block.x_label} from {block.labels[0]} to {block.labels[-1]}; "
+        f"{block.y_label} from {cell(low)} to {cell(high)}"
+    )
+    return _titled(block.title, Group(grid, _text(scale, "dim")))
 
 
 @_draw.register

@@ -1,8 +1,8 @@
 """`Code`, the result of `huffman`: encoding, decoding and the report."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -24,6 +24,7 @@ from crossent.report import (
     Note,
     Result,
     Stack,
+    Subject,
     Table,
     Tree,
     listed,
@@ -70,6 +71,7 @@ class Code(Result):
     by_block: Sequence[float]
     _lengths: NDArray[np.int64]
     _probabilities: Floats
+    _inputs: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def whole_bits(self) -> float:
@@ -225,6 +227,8 @@ class Code(Result):
 
 def _report(code: Code) -> Iterator[Block]:
     yield Lead(_conclusion(code))
+    outcomes = {"Outcomes": listed([*code.outcomes, *code.ruled_out])}
+    yield Subject(code._inputs or outcomes, page_only=True)
     if code.ruled_out:
         names = listed([_named(outcome) for outcome in code.ruled_out])
         text = f"There is no codeword for {names}: the code was built to expect a probability of 0."

@@ -84,14 +84,15 @@ def questions(
     from crossent.tables import open_table
 
     ignored = [ignore] if isinstance(ignore, str) else ignore
-    items = read_items(open_table(table, encoding=encoding), name, weight, believed, ignored)
+    opened = open_table(table, encoding=encoding)
+    items = read_items(opened, name, weight, believed, ignored)
     weightings = [items.weights] if items.believed is None else [items.weights, items.believed]
     results = search([items.problem(weights) for weights in weightings], deadline)
     with compile_from(np.inf):
-        return _to_strategy(items, true=results[0], used=results[-1])
+        return _to_strategy(opened.name, items, true=results[0], used=results[-1])
 
 
-def _to_strategy(items: "Items", true: SearchResult, used: SearchResult) -> Strategy:
+def _to_strategy(table: str, items: "Items", true: SearchResult, used: SearchResult) -> Strategy:
     """Combine the searches under the `true` weights and those that the tree is built for."""
     weights = np.bincount(items.groups, items.weights)
     expected, best, greedy = (
@@ -119,4 +120,5 @@ def _to_strategy(items: "Items", true: SearchResult, used: SearchResult) -> Stra
         tree=steps,
         columns=items.roles,
         warnings=[attribute.warning for attribute in items.attributes if attribute.warning],
+        _table=table,
     )

@@ -17,6 +17,7 @@ from crossent.report import (
     Note,
     Result,
     Stack,
+    Subject,
     Table,
     Tree,
     listed,
@@ -67,6 +68,7 @@ class Strategy(Result):
     tree: Sequence[Step]
     columns: dict[str, str]
     warnings: Sequence[str]
+    _table: str = ""
 
     @cached_property
     def inseparable(self) -> list[tuple[str, ...]]:
@@ -88,7 +90,7 @@ class Strategy(Result):
             The keys of `crossent questions --json`: the attributes, `inseparable` and `unit`.
         """
         figures = {field.name: getattr(self, field.name) for field in fields(self)}
-        del figures["tree"]
+        del figures["tree"], figures["_table"]
         return {
             "unit": "bits",
             **figures,
@@ -102,6 +104,7 @@ class Strategy(Result):
 
 def _report(strategy: Strategy) -> Iterator[Block]:
     yield Lead(_conclusion(strategy))
+    yield Subject({"Table": strategy._table}, page_only=True)
     for warning in strategy.warnings:
         yield Note(warning, warning=True)
     yield Figures(list(_figures(strategy)))
