@@ -41,7 +41,8 @@ def output_layer(model: Any) -> OutputLayer:
     if not is_linear(linear):
         raise refusal(model, f"its output layer is {type(linear).__name__}, not a plain Linear")
     # One tiny value shows the scale, one huge value the cap, and the others test both.
-    steps = torch.linspace(-60, 60, linear.out_features, dtype=torch.float64)
+    dtype = torch.float32 if linear.weight.device.type == "mps" else torch.float64
+    steps = torch.linspace(-60, 60, linear.out_features, dtype=dtype)
     probe = torch.stack([torch.full_like(steps, 2.0**-40), torch.full_like(steps, 2.0**60), steps])
     probe = probe[None].to(linear.weight.device)
     with trial(model), without_autocast(linear.weight.device):
@@ -60,9 +61,14 @@ def output_layer(model: Any) -> OutputLayer:
 
 @contextmanager
 def trial(model: nn.Module) -> Iterator[None]:
-    """Run a model without dropout or gradients, and then put its modes back."""
+    """Run a model without dropout or gradients, and leave it exactly as it was.
+
+    `eval()` would also switch Hub kernels. Linear layers have no dropout, and run as in training:
+    in evaluation mode, those of bitsandbytes repack their weights for good, and lose gradients.
+    """
     modes = {module: module.training for module in model.modules()}
-    model.eval()
+    for module in modes:
+        module.training = isinstance(module, nn.Linear)
     try:
         with torch.no_grad():
             yield
