@@ -91,6 +91,19 @@ def test_no_row_is_hidden_unsaid_and_all_are_printed(show, count):
     assert not shown.eval_on_selector(".rows", hides)
 
 
+def test_a_folded_branch_of_a_tree_is_printed(show):
+    nodes = [node for n in range(20) for node in (Node("q", "", 2 * n + 1, 2 * n + 2), NODES[2])]
+    shown = show(Tree("t", [*nodes, Node("deepest", "")]))
+    folded = shown.locator(".tree").bounding_box()["height"]
+    shown.emulate_media(media="print")
+    assert shown.locator(".tree").bounding_box()["height"] > 1.5 * folded
+
+
+def test_a_trend_names_a_few_short_labels_even_on_a_phone(show):
+    shown = show(Trend("t", "abc", {"m": [Estimate(1.0)] * 3}, "x", "y"), width=PHONE)
+    assert shown.locator("text[dy='18']:visible").all_text_contents() == list("abc")
+
+
 def test_a_wide_table_keeps_every_cell_on_a_phone_and_breaks_no_word(show):
     row = ["internationalisation", *[1234.5678] * 7, "counterrevolutionaries"]
     shown = show(Table("t", list("abcdefghi"), [row], bars="b"), width=PHONE)

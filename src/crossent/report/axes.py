@@ -61,6 +61,12 @@ class Axis:
         places = range((min(step, len(texts)) - 1) // 2, len(texts), step)
         return cls(-0.5, len(texts) - 0.5, {place: texts[place] for place in places})
 
+    @property
+    def crowded(self) -> bool:
+        """Whether a phone has room for only every second tick."""
+        widest = max(map(len, self.ticks.values())) + 2
+        return 2 * widest * len(self.ticks) > _CHARACTERS_ACROSS
+
     def clip(self, value: float) -> float:
         """The nearest value that is on the axis."""
         return min(max(value, self.low), self.high)

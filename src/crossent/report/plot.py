@@ -87,7 +87,8 @@ def _bars(axes: "Axes", chart: Bars) -> None:
         places = [row - 0.4 + (index + 0.5) * height for row in range(len(labels))]
         lengths = [value if math.isfinite(value) else 0 for value in values]
         handles.append(axes.barh(places, lengths, height))
-        axes.bar_label(handles[-1], [cell(value) for value in values], padding=3, fontsize=8)
+        texts = [cell(value) + ", off the scale" * math.isinf(value) for value in values]
+        axes.bar_label(handles[-1], texts, padding=3, fontsize=8)
     _label_rows(axes, chart.labels, chart.unit)
     axes.margins(x=0.15)
     if len(series) > 1:

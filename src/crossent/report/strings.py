@@ -45,9 +45,14 @@ def cell(value: object) -> str:
 
 
 def shortened(text: object, longest: int = 28) -> str:
-    """A label that fits beside an axis."""
+    """A label that fits beside an axis. It keeps both ends, since names often differ at one.
+
+    >>> shortened("runs/baseline/checkpoint-12000", 15)
+    'runs/ba…t-12000'
+    """
     whole = visible(text)
-    return whole if len(whole) <= longest else whole[: longest - 1] + "…"
+    kept = (longest - 1) // 2
+    return whole if len(whole) <= longest else f"{whole[:kept]}…{whole[-kept:]}"
 
 
 def direction_runs(text: object) -> list[str]:

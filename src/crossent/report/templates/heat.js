@@ -126,7 +126,7 @@
     if (event.key === "Escape") choose();
     if (move && !event.altKey && !event.metaKey) event.preventDefault(), visit(...move);
   };
-  addEventListener("beforeprint", () => parts.forEach(paint));
+  addEventListener("beforeprint", () => parts.forEach(({ first }) => spanAt(first)));
 
   // The pieces that hold the characters start:end of a document. Python counts code points.
   function locate(number, start, end) {
