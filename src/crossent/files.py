@@ -2,16 +2,17 @@
 
 import glob
 import os
+import re
 import shutil
 import sys
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO
 
-from crossent.errors import CrossentError, parameter
+from crossent.errors import CrossentError, TableError, parameter
 
 PathLike = str | os.PathLike[str]
 
@@ -76,13 +77,27 @@ def write_text(path: PathLike, text: str, inputs: Iterable[PathLike] = ()) -> No
         temporary.write_text(text, encoding="utf-8")
 
 
-def copy_input(file: PathLike, destination: IO[bytes]) -> None:
-    """Copy a file or a pipe, or standard input if `file` is the string "-"."""
+def check_not_url(name: PathLike) -> None:
+    """Refuse the name of a missing file if it is a URL, of which `Path` keeps only one slash."""
+    if re.match(r"[A-Za-z][\w+.:-]+:/", os.fspath(name)):
+        raise TableError(
+            f"{name} is a URL, and only local files are read. Download it, or pipe it in as -. "
+            "In Python, a table can also be passed as a data frame"
+        )
+
+
+def open_input(file: PathLike) -> AbstractContextManager[IO[bytes]]:
+    """Open a file or a pipe, or standard input if `file` is the string "-"."""
     try:
-        source = nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb")  # noqa: SIM115
+        return nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb")
     except OSError as error:
+        check_not_url(file)
         raise CrossentError(f"cannot read {file}: {error.strerror}.") from error
-    with source as stream:
+
+
+def copy_input(file: PathLike, destination: IO[bytes]) -> None:
+    """Copy an input that `open_input` opens."""
+    with open_input(file) as stream:
         try:
             shutil.copyfileobj(stream, destination)
         except OSError as error:

@@ -1,11 +1,15 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from importlib.metadata import version
 
 import pytest
+import typer
 from command import printed, refusal
+
+from crossent.cli import COMMANDS, _app
 
 
 def crossent(*args, **options):
@@ -63,3 +67,39 @@ def test_outputs_overwrite_neither_an_input_nor_each_other(tmp_path):
     assert "two outputs" in refusal("explain", source, "--html", other, "-o", other)
     assert source.read_text() == "0.5\n0.5\n"
     assert not other.exists()
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_an_option_given_twice_is_refused_unless_it_is_a_list(name):
+    options = typer.main.get_command(_app()).commands[name].params
+    for option in (each for each in options if each.opts[0].startswith("-")):
+        value = [] if option.is_flag else ["1"]
+        message = refusal(name, option.opts[0], *value, option.opts[-1], *value, "missing.csv")
+        assert ("is given 2 times" in message) != option.multiple
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_leaves_no_file_behind(tmp_path, name):
+    """The run is held up in the middle: it has a copy of its input, and a part of its output."""
+    code = (
+        "import time, crossent.cli, crossent.tables.formats as f\n"
+        "f._escape_formulas = lambda records: print(flush=True) or time.sleep(60)\n"
+        "crossent.cli.main()"
+    )
+    command = [sys.executable, "-c", code, "score", "-", "--rows", tmp_path / "rows.csv"]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(tmp_path)}, **pipes) as process:
+        process.stdin.write(b"label,prob\n1,0.75\n0,0.25\n")
+        process.stdin.close()
+        process.stdout.readline()
+        assert len([*tmp_path.iterdir()]) == 2
+        process.send_signal(signal.Signals[name])
+        assert (process.wait(), process.stderr.read()) == (128 + signal.Signals[name], b"")
+    assert not [*tmp_path.iterdir()]
+
+
+def test_the_handlers_of_signals_last_only_as_long_as_the_command():
+    before = signal.getsignal(signal.SIGTERM)
+    printed("explain", "1")
+    assert signal.getsignal(signal.SIGTERM) == before

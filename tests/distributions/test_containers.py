@@ -116,3 +116,14 @@ def test_a_read_only_unaligned_memory_map(tmp_path):
     mapped = np.memmap(tmp_path / "p", p.dtype, "r", offset=1, shape=p.shape)
     assert type(entropy(mapped)) is np.ndarray
     assert_allclose(entropy(mapped), scipy.stats.entropy(p, axis=-1), rtol=1e-13)
+
+
+def test_a_frame_of_value_counts_gives_the_counts_by_value():
+    samples = [10, 10, 10, 70]
+    frames = pl.Series("x", samples).value_counts(), pd.Series(samples).value_counts().reset_index()
+    for frame in frames:
+        assert crossent.kl_divergence(Counts(frame), {70: 0.25, 10: 0.75}) == pytest.approx(0)
+    shares = pl.Series("x", samples).value_counts(normalize=True)
+    assert crossent.surprise(shares, base=2)[70] == pytest.approx(2)
+    pairs = pl.DataFrame({"x": [1, 1, 2, 2], "y": [5, 5, 6, 6]}).group_by("x", "y").len()
+    assert crossent.mutual_information(Counts(pairs), base=2) == pytest.approx(1)

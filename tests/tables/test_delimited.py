@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from sample_tables import CLEAN, COLUMNS, contents, saved
 
 from crossent import TableError
-from crossent.tables import delimited, open_table
+from crossent.tables import lines, open_table
+from crossent.tables.quotes import split_rows
 
 
 @pytest.mark.parametrize(
@@ -67,11 +68,11 @@ def test_one_column_with_decimal_commas(tmp_path):
 
 @given(st.text('ab,;" \r\n', max_size=40), st.sampled_from(",; "), st.integers(0, 6))
 def test_rows_are_split_as_by_the_csv_module_whatever_its_limit(text, separator, limit):
-    lines = [*io.StringIO(text, newline="")]
-    expected = [*csv.reader(lines, delimiter=separator)]
+    parts = [*io.StringIO(text, newline="")]
+    expected = [*csv.reader(parts, delimiter=separator)]
     original = csv.field_size_limit(limit)
     try:
-        assert [*delimited.split_rows(lines, separator)] == expected
+        assert [*split_rows(parts, separator)] == expected
     finally:
         csv.field_size_limit(original)
 
@@ -92,7 +93,7 @@ def test_long_cells_are_read_without_raising_the_csv_limit(
 
 
 def test_an_unclosed_quote_does_not_read_the_whole_file_into_one_cell(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "MAX_CELL_LENGTH", 200_000)
+    monkeypatch.setattr(lines, "MAX_LINE_BYTES", 200_000)
     text = "label,p\n" + "cat,1\n" * 300 + '"dog,1\n' + "cat,1\n" * 50_000
-    with pytest.raises(TableError, match=r"over 200,000 characters\. Is a quote never closed"):
+    with pytest.raises(TableError, match=r"row 301 of .* still open after 200,0"):
         contents(saved(tmp_path, text))

@@ -1,5 +1,6 @@
 """Tables that workers read. tests/scoring compares whole runs with those on one machine."""
 
+import gzip
 from pathlib import Path
 
 import pytest
@@ -58,3 +59,28 @@ def test_sorting_a_frame_over_files_that_the_workers_cannot_see(client):
     frame = dd.read_csv("/proc/self/cwd/rows.csv", blocksize=100).sort_values("id")
     with pytest.raises(CrossentError, match="a worker cannot see a file"):
         score(frame, client=client)
+
+
+def test_workers_read_partition_columns_and_skip_repeated_headers(client):
+    for day in (1, 2):
+        Path(f"days/day={day}").mkdir(parents=True)
+        Path(f"days/day={day}/part-0.csv").write_text(ROWS * day)
+    result = score("days", by="day", client=client)
+    assert sorted(group.rows for group in result.groups) == [40, 80]
+    assert result.cross_entropy == pytest.approx(score("rows.csv").cross_entropy)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (
+            ROWS.replace("\n7,", '\n"7,').replace("\n21,", '\n2"1,').encode(),
+            "row 2 of bad .* quote",
+        ),
+        (gzip.compress(b'{"id": 1, "label": 1, "prob": 0.5}\n', mtime=0)[:-1], "(?i)truncated"),
+    ],
+)
+def test_workers_refuse_a_file_that_would_lose_rows(client, data, message):
+    Path("bad").write_bytes(data)
+    with pytest.raises(TableError, match=message):
+        score(["rows.csv"] * 60 + ["bad"], client=client)

@@ -2,9 +2,11 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sample_tables import COLUMNS, contents, saved
 
+from crossent import TableError
 from crossent.tables import open_table
 
 
@@ -49,3 +51,15 @@ def test_long_texts_in_parquet_come_a_few_at_a_time(tmp_path):
     parts = [batch["text"].cells for batch in open_table(tmp_path / "texts.parquet").batches()]
     assert [text for part in parts for text in part.to_pylist()] == texts
     assert max(part.nbytes for part in parts) < 2**25
+
+
+@pytest.mark.parametrize("new_writer", [pa.ipc.new_file, pa.ipc.new_stream])
+def test_feather_and_arrow_streams_are_read_whole_or_not_at_all(tmp_path, new_writer):
+    table, path = pa.table(COLUMNS), tmp_path / "rows"
+    with new_writer(path, table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as file:
+        file.write_table(table, max_chunksize=2)
+    assert contents(path) == COLUMNS
+    data = path.read_bytes()
+    for size in range(0, len(data), 8):
+        with pytest.raises(TableError):
+            contents(saved(tmp_path, data[:size]))

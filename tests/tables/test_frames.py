@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from sample_tables import COLUMNS, contents
 
-from crossent import TableError
+from crossent import CrossentError, TableError, score
 from crossent.tables import open_table
 
 
@@ -35,3 +35,22 @@ def test_pickles_are_never_loaded(tmp_path):
     for path in tmp_path.iterdir():
         with pytest.raises(TableError, match="cannot read"):
             open_table(path)
+
+
+@pytest.mark.parametrize("dtype", [int, float, bool, str, object])
+def test_masked_outcomes_are_unscored(dtype):
+    label = np.ma.array([1, 0, 0], mask=[0, 0, 1]).astype(dtype)
+    result = score({"label": label, "prob": [0.5, 0.5, 0.99]}, base=2)
+    assert (result.rows, result.cross_entropy) == (2, pytest.approx(1))
+
+
+@pytest.mark.parametrize("prob", [[0.5, 0.9], [[0.5, 0.5], [0.1, 0.9]]])
+def test_a_masked_forecast_is_missing(prob):
+    with pytest.raises(CrossentError, match="row 2"):
+        score({"label": [1, 0], "prob": np.ma.masked_greater(prob, 0.8)})
+
+
+def test_columns_whose_indexes_are_in_another_order_are_refused():
+    frame = pd.DataFrame(COLUMNS)
+    with pytest.raises(TableError, match="same rows in another order"):
+        open_table({"label": frame["label"], "p": frame["p"][::-1]})

@@ -70,3 +70,52 @@ def test_a_summary_row_is_not_scored(tmp_path, suffix):
 def test_such_a_word_may_be_a_label(tmp_path, text):
     (tmp_path / "rows.csv").write_text(text)
     assert score(tmp_path / "rows.csv", base=2).cross_entropy == 1
+
+
+@pytest.mark.parametrize("start", ["", "\ufeff"])
+@pytest.mark.parametrize("header", [HEADER, '"name","mass","speed"\r\n', ",mass,speed\n"])
+@pytest.mark.parametrize("irregular", ["", " \n"])
+def test_files_joined_with_their_headers_read_as_the_clean_file(tmp_path, start, header, irregular):
+    joined = saved(tmp_path, (start + header + ROWS + irregular) * 3, "joined.csv")
+    clean = saved(tmp_path, header + ROWS * 3)
+    for command in (["explain", "--column", "mass"], ["code", "--column", "mass"], ["questions"]):
+        found, expected = (as_json(*command, path) for path in (joined, clean))
+        assert found | {"seconds": 0} == expected | {"seconds": 0}
+
+
+def test_a_header_repeated_in_another_order_is_refused(tmp_path):
+    with pytest.raises(TableError, match=r"row 5 of .* header again, with the columns in another"):
+        open_table(saved(tmp_path, HEADER + ROWS + "name,speed,mass\n" + ROWS)).head()
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [("0,1\n0.5,0.5\n0,1\n", 2), ("spam\nham\nspam\nspam\n", 3), ("p\n1\np\n2\n", 2)],
+)
+def test_a_row_like_the_header_is_kept_where_it_is_data(tmp_path, text, rows):
+    assert len(open_table(saved(tmp_path, text)).head()) == rows
+
+
+def test_a_lone_column_that_holds_its_own_name_is_unclear(tmp_path):
+    with pytest.raises(TableError, match=r"row 2 of .* If it is a value, rename the column"):
+        open_table(saved(tmp_path, "fraud\nok\nfraud\nok\n")).head()
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["Hello, world", "Bye, all", "Total, they said"],
+        ["a; b", "c; d", "e"],
+        ["Fine", "Total"],
+        ["1,5"],
+    ],
+)
+def test_a_lone_column_that_is_known_keeps_every_line_whole(tmp_path, texts):
+    path = saved(tmp_path, "\n".join(["\ufeffText", *texts]))
+    assert open_table(path, known_column="text").texts("Text") == texts
+
+
+def test_a_title_may_be_the_name_of_a_known_column(tmp_path):
+    assert (
+        len(open_table(saved(tmp_path, "Mass\n" + HEADER + ROWS), known_column="mass").columns) == 3
+    )

@@ -13,6 +13,7 @@ from command import refusal
 from sample_tables import CLEAN, COLUMNS, contents, saved
 
 from crossent import TableError
+from crossent.tables import open_table
 
 
 def zipped(data):
@@ -93,3 +94,41 @@ def test_a_folder_from_spark_has_empty_parts_and_markers(tmp_path):
     for name, text in {"_SUCCESS": "", "part-0.csv": "", "part-1.csv": CLEAN}.items():
         saved(tmp_path, text, name)
     assert contents(tmp_path) == contents(tmp_path / "*") == COLUMNS
+
+
+def zstd(data):
+    return pa.compress(data, "zstd", True)
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress, zipped, zstd])
+@pytest.mark.parametrize("layout", ["csv", "lines", "columns"])
+def test_compressed_text_that_is_cut_at_any_byte_is_refused(tmp_path, compress, layout):
+    frame = pd.DataFrame(COLUMNS)
+    texts = {"csv": CLEAN, "lines": frame.to_json(orient="records", lines=True)}
+    first = compress(texts.get(layout, frame.to_json()).encode())
+    data = first if compress is zipped else first + compress(b"\n")
+    assert contents(saved(tmp_path, data)) == COLUMNS
+    for size in set(range(len(data))) - {len(first)}:
+        with pytest.raises(TableError):
+            open_table(saved(tmp_path, data[:size])).head()
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress, zstd])
+def test_a_json_array_that_is_cut_at_any_byte_is_refused(tmp_path, compress):
+    data = compress(b'[{"p":1},{"p":2}]')
+    for size in range(len(data)):
+        with pytest.raises(TableError):
+            open_table(saved(tmp_path, data[:size])).head()
+
+
+def test_a_compressed_part_that_is_cut_to_nothing_is_not_skipped(tmp_path):
+    saved(tmp_path, gzip.compress(CLEAN.encode()), "part-0.csv.gz")
+    saved(tmp_path, b"", "part-1.csv.gz")
+    with pytest.raises(TableError, match=r"part-1\.csv\.gz is empty"):
+        contents(tmp_path)
+
+
+def test_a_format_that_is_not_read_is_named(tmp_path):
+    pd.DataFrame(COLUMNS).to_pickle(tmp_path / "rows")
+    with pytest.raises(TableError, match="it is a pickle"):
+        open_table(tmp_path / "rows")

@@ -65,7 +65,7 @@ class DistributionReader:
         elif _is_file(argument):
             from crossent.tables import open_table
 
-            table = open_table(argument, encoding=self.encoding)
+            table = open_table(argument, encoding=self.encoding, known_column=self.column)
             if self.column:
                 return Counts(_count_values(table, table.find(self.column)))
             values = _from_table(table)
@@ -118,9 +118,10 @@ def _named(names: Sequence[str], values: Sequence[float], source: str) -> dict[s
 
 
 def _is_file(argument: str) -> bool:
-    """Whether the argument is standard input, an existing path, or has a file extension."""
+    """Whether the argument is standard input, an existing path, a URL, or has a file extension."""
     ending = re.fullmatch(r"[^=]*\.(?!e\d)[A-Za-z]\w*", argument)
-    return argument == "-" or os.path.exists(argument) or ending is not None
+    is_url = re.match(r"[\w+]+://[^,;]*$", argument) and not _is_number(argument.split("=")[-1])
+    return argument == "-" or os.path.exists(argument) or bool(ending or is_url)
 
 
 def _json_list(argument: str, encoding: str) -> list[float]:

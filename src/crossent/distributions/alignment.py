@@ -9,7 +9,14 @@ import numpy as np
 
 from crossent.distributions.arrays import convert_to_same_library
 from crossent.distributions.containers import read_rows
-from crossent.distributions.forms import Distribution, Rows, as_list, is_na, zero_probability
+from crossent.distributions.forms import (
+    Coordinate,
+    Distribution,
+    Rows,
+    as_list,
+    is_na,
+    zero_probability,
+)
 from crossent.errors import LabelError, ShapeError
 from crossent.report import listed
 
@@ -22,12 +29,39 @@ def read_pair(p: Distribution, q: Distribution, axis: int) -> tuple[Rows, Rows]:
 def align_pair(first: Rows, second: Rows) -> tuple[Rows, Rows]:
     """Put both on the same outcomes, and check that their batch axes broadcast."""
     if first.axes and second.axes:
-        first, second = _align_outcomes(first, second)
-        if len(first.axes) == len(second.axes) == 2:
-            second = align_axis(first, second, axis=0)
+        first, second = _align_outcomes(first, match_dimensions(first, second))
+        ranks = len(first.axes), len(second.axes)
+        for axis in range(-min(ranks), -1):
+            second = align_axis(first, second, axis)
     if first.values.shape != second.values.shape:
         _check_broadcast(first, second)
     return to_same_library(first, second)
+
+
+def match_dimensions(first: Rows, second: Rows) -> Rows:
+    """`second`, transposed so that the xarray dimensions that both have come in the same order."""
+    ours, theirs = _dimensions(first), _dimensions(second)
+    shared = (theirs.index(name) for name in ours if name in theirs)
+    order = [next(shared) if name in ours else axis for axis, name in enumerate(theirs)]
+    if order == sorted(order):
+        return second
+    axes = tuple(second.axes[axis] for axis in order)
+    return second._replace(values=second.values.transpose(order), axes=axes)
+
+
+def _dimensions(rows: Rows) -> list[Any]:
+    return [getattr(labels, "dimension", None) or object() for labels in rows.axes]
+
+
+def _check_dimension(first: Rows, second: Rows, axis: int) -> None:
+    """Refuse to pair two xarray dimensions if either array also has the other's."""
+    if first.axes and second.axes and isinstance(first.axes[axis], Coordinate):
+        ours, theirs = _dimensions(first), _dimensions(second)
+        if ours[axis] != theirs[axis] and (ours[axis] in theirs or theirs[axis] in ours):
+            raise ShapeError(
+                f"dimension {ours[axis]!r} of {first.name} would be paired with {theirs[axis]!r} "
+                f"of {second.name}. Give both the same dimensions, as with xarray.broadcast."
+            )
 
 
 def to_same_library(first: Rows, second: Rows) -> tuple[Rows, Rows]:
@@ -65,7 +99,9 @@ def positions(labels: Any, name: str) -> dict[Any, int]:
 
 def _align_outcomes(first: Rows, second: Rows) -> tuple[Rows, Rows]:
     """Reindex both to the union of their outcomes, with probability 0 for a missing one."""
-    if _same_labels(first.axes[-1], second.axes[-1]):
+    _check_dimension(first, second, -1)
+    labels = first.labels(-1), second.labels(-1)
+    if any(each is None for each in labels) or _same_labels(*labels):
         return first, second
     ours, theirs = (positions(rows.axes[-1], rows.name) for rows in (first, second))
     if ours.keys().isdisjoint(theirs):
@@ -95,6 +131,7 @@ def align_axis(first: Rows, second: Rows, axis: int) -> Rows:
     pandas' default index 0, 1, 2… names nothing, so it is matched by position. If the other index
     has the same numbers in another order, both readings are plausible, and that is an error.
     """
+    _check_dimension(first, second, axis)
     ours, theirs = first.labels(axis), second.labels(axis)
     if ours is None or theirs is None or _same_labels(ours, theirs) or len(ours) != len(theirs):
         return second
@@ -120,6 +157,7 @@ def align_axis(first: Rows, second: Rows, axis: int) -> Rows:
 
 def align_elements(first: Rows, second: Rows) -> Rows:
     """`second`, aligned with `first` on every axis. The shapes must be equal."""
+    second = match_dimensions(first, second)
     a, b = tuple(first.values.shape), tuple(second.values.shape)
     if a != b:
         raise ShapeError(

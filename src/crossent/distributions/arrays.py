@@ -24,6 +24,11 @@ def is_tensor(value: Any) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_xarray(value: Any) -> bool:
+    xarray = sys.modules.get("xarray")
+    return xarray is not None and isinstance(value, xarray.DataArray)
+
+
 def is_foreign(value: Any) -> bool:
     """Whether this is an array of PyTorch, JAX or another array API library besides NumPy."""
     if isinstance(value, (np.ndarray, np.generic)):

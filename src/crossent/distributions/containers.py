@@ -9,22 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from crossent.distributions.arrays import dtype_name, is_foreign, namespace
+from crossent.distributions.arrays import dtype_name, is_foreign, is_xarray, namespace
 from crossent.distributions.forms import (
     HALF_ROUNDING,
     Array,
+    Coordinate,
     Counts,
     Deferred,
     Distribution,
     Form,
     Logits,
     Rows,
+    as_list,
     zero_probability,
 )
 from crossent.errors import DistributionError, ShapeError
 
 _FLOAT64 = np.dtype(np.float64)
 _COUNT_ADVICE = "To count raw observations, pass Counts.of(samples)."
+# What pandas, Polars and Arrow call the last column of a table of values and their counts.
+_TALLIES = ("count", "counts", "proportion", "len", "count_all")
 
 
 def read(data: Distribution, name: str, if_not_numbers: str = _COUNT_ADVICE) -> Rows:
@@ -99,26 +103,56 @@ def _unpack(data: Any, name: str, fill: float) -> tuple[Array, tuple[Any, ...]]:
     if isinstance(data, (list, tuple)):
         if data and isinstance(data[0], Mapping):
             return _records(data, None, fill)
-        return np.asarray(data), ()
+        return _stack(data, name), ()
     if is_foreign(data):
         return data, ()
     if isinstance(data, Mapping):
         keys, items = list(data), list(data.values())
         if items and isinstance(items[0], Mapping):
             return _records(items, keys, fill)
-        columns = np.asarray(items)
-        return np.moveaxis(columns, 0, -1), (*[None] * (columns.ndim - 1), keys)
+        stacked = _stack(items, name)
+        return np.moveaxis(stacked, 0, -1), (*[None] * (stacked.ndim - 1), keys)
+    if is_xarray(data):
+        labels = (Coordinate(key, as_list(data.indexes.get(key, ()))) for key in data.dims)
+        return data.to_numpy(), tuple(labels)
+    if hasattr(data, "columns"):
+        columns = list(getattr(data, "column_names", data.columns))
+        if len(columns) > 1 and isinstance(columns[-1], str) and columns[-1] in _TALLIES:
+            return _value_counts(data, columns, name)
     if hasattr(data, "iloc"):
         values = data.to_numpy()
         if values.dtype == object:
             values = data.to_numpy(dtype=object, na_value=np.nan)
         return values, tuple(data.axes)
     if hasattr(data, "columns"):
-        return np.asarray(data), (None, list(getattr(data, "column_names", data.columns)))
+        return np.asarray(data), (None, columns)
     if getattr(data, "mask", None) is not None and np.ma.is_masked(data):
-        raise DistributionError(f"{name} has masked values. Fill them, as with {name}.filled(0).")
+        raise DistributionError(
+            f"{name} has masked values. "
+            "Leave out the rows or outcomes that have them, from every input."
+        )
     is_iterator = isinstance(data, Iterable) and not hasattr(data, "__getitem__")
     return np.asarray(list(data) if is_iterator else data), ()
+
+
+def _stack(items: Sequence[Any], name: str) -> Array:
+    """The items as one array. NumPy would drop the masks of those that are arrays."""
+    if items and isinstance(items[0], np.ndarray):
+        for item in filter(np.ma.is_masked, items):
+            _unpack(item, name, 0.0)
+    return np.asarray(items)
+
+
+def _value_counts(frame: Any, columns: list[Any], name: str) -> tuple[Array, tuple[Any, ...]]:
+    """A frame from `value_counts()` as one distribution. Several columns of values give tuples."""
+    *values, counts = (as_list(frame[column]) for column in columns)
+    outcomes = values[0] if len(values) == 1 else list(zip(*values, strict=True))
+    if len(columns) > 3 or len(set(outcomes)) < len(outcomes):
+        raise ShapeError(
+            f"the last column of {name} is {columns[-1]!r}, so its rows may be values and their "
+            "counts. If so, pass that column alone. If each row is a distribution, rename it."
+        )
+    return np.asarray(counts), (outcomes,)
 
 
 def _records(
@@ -166,6 +200,8 @@ def label_result(result: Array, *candidates: tuple[Any, ...]) -> Any:
     if isinstance(result, float):
         return float(result)
     for axes in filter(None, candidates):
+        if isinstance(axes[0], Coordinate):
+            break
         if [None if labels is None else len(labels) for labels in axes] == list(result.shape):
             return attach_labels(result, axes)
     return result

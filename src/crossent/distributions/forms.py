@@ -146,6 +146,14 @@ class Deferred(ABC):
         return self.parts()[0].device
 
 
+class Coordinate(list[Any]):
+    """The labels along a named dimension of an xarray array. It is empty if there are none."""
+
+    def __init__(self, dimension: Any, labels: Iterable[Any]) -> None:
+        super().__init__(labels)
+        self.dimension = dimension
+
+
 class Rows(NamedTuple):
     """Distributions as an array with the outcomes on its last axis."""
 
@@ -162,7 +170,8 @@ class Rows(NamedTuple):
     """Where these are set, the logits are softcap·tanh(scale·values/softcap)."""
 
     def labels(self, axis: int) -> Any:
-        return self.axes[axis] if self.axes else None
+        labels = self.axes[axis] if self.axes else None
+        return None if isinstance(labels, Coordinate) and not labels else labels
 
 
 SUM_TOLERANCE = 3.5e-4

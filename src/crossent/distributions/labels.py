@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from crossent.distributions.alignment import align_axis, format_labels, positions
+from crossent.distributions.alignment import align_axis, format_labels, match_dimensions, positions
 from crossent.distributions.arrays import dtype_name, is_foreign, to_numpy
 from crossent.distributions.containers import split_labels
 from crossent.distributions.forms import Array, Rows, as_list, is_na
@@ -54,14 +54,15 @@ def name_columns(q: Rows, classes: Iterable[Any] | None) -> Rows:
 
 def match_labels(labels: Rows, q: Rows) -> tuple[Rows, Rows]:
     """The labels as column indices, and the predictions in the order of the labels' rows."""
+    q = match_dimensions(labels, q)
     shape, rows = tuple(labels.values.shape), tuple(q.values.shape[:-1])
     if shape != rows:
         raise ShapeError(
             f"{labels.name} has shape {shape}, but q of shape {tuple(q.values.shape)} (classes "
             f"last) needs one label for each row: shape {rows}. Labels are never broadcast."
         )
-    if len(shape) == 1:
-        q = align_axis(labels, q, axis=0)
+    for axis in range(len(shape)):
+        q = align_axis(labels, q, axis)
     names = q.labels(-1)
     columns = _as_indices(labels) if names is None else _by_name(labels, names)
     return labels._replace(values=columns), q

@@ -115,7 +115,7 @@ def _describe_problem(rows: Rows, row: Floats) -> str:
     if row.min() < 0:
         return (
             f"has a negative value, {row[row < 0][0]:.6g}, {first(row < 0)}. "
-            "If these are scores or log-probabilities, pass "
+            "If these are scores or log-probabilities, one for every outcome, pass "
             + parameter("logits", python=f"Logits({rows.name})")
             + "."
         )
@@ -123,8 +123,28 @@ def _describe_problem(rows: Rows, row: Floats) -> str:
         return "has only zeros, so it cannot be normalised."
     with np.errstate(over="ignore"):
         total = row.sum()
+    if _columns_sum_to_one(rows):
+        return f"sums to {total:.6g}, not 1, but each column does. Transpose {rows.name}."
     counts = parameter("counts", python=f"Counts({rows.name})")
     return f"sums to {total:.6g}, not 1. If these are counts, pass " + counts + "."
+
+
+def _columns_sum_to_one(rows: Rows) -> bool:
+    if isinstance(rows.values, Deferred) or rows.values.ndim != 2 or min(rows.values.shape) < 2:
+        return False
+    tolerance = sum_tolerance(rows.precision, rows.values.shape[0])
+    return not any(_find_first(rows.values.T, 1, _bad_rows, rows.form, tolerance))
+
+
+def lies_within(rows: Rows, low: float, high: float) -> bool:
+    """Whether bare values, not `Counts` or `Logits`, all lie from `low` to `high`."""
+    bare = rows.form == "probabilities"
+    return bare and not any(_find_first(rows.values, 0, _outside, low, high))
+
+
+def without_advice(error: DistributionError) -> str:
+    """What `check_rows` found, for a caller that knows a likelier cause than the usual one."""
+    return str(error).partition(" If these are ")[0]
 
 
 def run_checked(kernel: Callable[..., Array], *inputs: Rows) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 
 from crossent.distributions import Distribution, Rows, namespace
 from crossent.distributions.alignment import read_pair
+from crossent.distributions.arrays import to_numpy
 from crossent.distributions.containers import (
     label_result,
     label_rows,
@@ -17,8 +18,14 @@ from crossent.distributions.containers import (
     read_rows,
     require_materialised,
 )
-from crossent.distributions.validation import check_probabilities, has_nan, run_checked
-from crossent.errors import parameter
+from crossent.distributions.validation import (
+    check_probabilities,
+    has_nan,
+    lies_within,
+    run_checked,
+    without_advice,
+)
+from crossent.errors import DistributionError, parameter
 from crossent.kernels import Kernel
 from crossent.kernels.formulas import statistics
 from crossent.units import in_base
@@ -56,7 +63,13 @@ def surprise(p: Distribution, *, axis: int = -1, base: float = e) -> Any:
         if has_nan(nats):
             counts = parameter("counts", python="Counts(p)")
             logits = parameter("logits", python="Logits(p)")
-            advice = " For counts or scores, pass " + counts + " or " + logits + "."
+            advice = (
+                " For the counts or scores of every outcome, pass "
+                + counts
+                + " or "
+                + logits
+                + ". The surprise of a log-probability is its negative."
+            )
             check_probabilities(given, advice)
     else:
         nats = run_checked(statistics.surprises, outcomes_last(given, axis))
@@ -227,12 +240,37 @@ def perplexity(p: Distribution, q: Distribution | None = None, *, axis: int = -1
         1977.
     """
     inputs = (read_rows(p, "p", axis),) if q is None else read_pair(p, q, axis)
-    nats = run_checked(statistics.entropy if q is None else statistics.cross_entropy, *inputs)
+    try:
+        nats = run_checked(statistics.entropy if q is None else statistics.cross_entropy, *inputs)
+    except DistributionError as error:
+        if q is None and (advice := _advice_for_tokens(*inputs)):
+            raise DistributionError(without_advice(error) + advice) from None
+        raise
     library = namespace(nats)
     if library is not np:
         return library.exp(nats)
     with np.errstate(over="ignore"):
         return label_rows(np.exp(nats, out=nats if np.ndim(nats) else None), *inputs)
+
+
+def _advice_for_tokens(p: Rows) -> str:
+    """The way to a text's perplexity, if `p` may hold a figure for each token that was chosen."""
+    if not lies_within(p, -np.inf, np.inf):
+        return ""
+    values = to_numpy(p.values).astype(np.float64)
+    if values.max() <= 0 and not np.allclose(np.exp(values).sum(axis=-1), 1, atol=0.01):
+        kind, mean = "log-probabilities", "-np.mean(p)"
+    elif values.min() < 0 or (values == values.round()).all():
+        return ""
+    elif values.max() <= 1:
+        kind, mean = "probabilities", "-np.mean(np.log(p))"
+    else:
+        kind, mean = "losses in nats", "np.mean(p)"
+    return (
+        " This function takes a distribution over every outcome. "
+        f"If these are the {kind} of the tokens that were chosen, "
+        f"their perplexity is np.exp({mean})."
+    )
 
 
 def _measure(kernel: Kernel, base: float, *inputs: Rows) -> Any:

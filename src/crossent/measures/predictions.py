@@ -27,7 +27,9 @@ from crossent.distributions.validation import (
     check_rows,
     check_weights,
     has_nan,
+    lies_within,
     row_name,
+    without_advice,
 )
 from crossent.errors import CrossentError, DistributionError, LabelError, ShapeError, parameter
 from crossent.kernels import Kernel, Labels
@@ -237,7 +239,20 @@ def _soft(y: Rows, q: Rows) -> _Losses:
     if tuple(rows.values.shape) != tuple(q.values.shape[:-1]):
         align_elements(y, q)
     y, q = align_pair(y, q)
-    return _Losses(statistics.cross_entropy, (y, q), (rows, q), lambda: check_rows(y, q))
+
+    def check() -> None:
+        try:
+            check_rows(y)
+        except DistributionError as error:
+            if not lies_within(y, 0, 1):
+                raise
+            raise DistributionError(
+                without_advice(error) + " If a row may have any number of labels, each with its "
+                "own probability, use binary_cross_entropy(y, q).mean()."
+            ) from None
+        check_rows(q)
+
+    return _Losses(statistics.cross_entropy, (y, q), (rows, q), check)
 
 
 def _binary(labels: Any, q: Rows) -> _Losses:
@@ -253,7 +268,8 @@ def _binary(labels: Any, q: Rows) -> _Losses:
     def check() -> None:
         check_probabilities(y)
         logits = parameter("logits", python="Logits(q)")
-        check_probabilities(q, advice=" If these are log-odds, pass " + logits + ".")
+        advice = " If these are log-odds, pass " + logits + "; if log-probabilities, exp(q)."
+        check_probabilities(q, advice)
 
     return _Losses(statistics.binary_cross_entropy, arguments, (y, q), check)
 

@@ -28,7 +28,8 @@ def to_numpy(array: pa.Array, dtype: type, missing: float = 0) -> NDArray[Any]:
 def from_numpy(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
     """A one-dimensional array as Arrow, null wherever it is not `valid`."""
     if values.dtype.kind not in "biuf":
-        return from_texts(values.astype(str).tolist())
+        texts = values.astype(str)
+        return from_texts((texts if valid is None else np.where(valid, texts, "")).tolist())
     values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
     buffers = [_bits(valid), _bits(values) if values.dtype == bool else pa.py_buffer(values)]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)

@@ -18,6 +18,7 @@ from crossent.tables.buffers import from_numpy, from_texts, text_bytes, to_numpy
 
 # Integers from 0 to below this are their own codes in a dictionary encoding.
 _MAX_DIRECT_CODE = 100
+_HALF_OPEN_INTERVAL = r"^\([^,]*,[^,]*\]$|^\[[^,]*,[^,]*\)$"
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+$"
 
 
@@ -179,9 +180,11 @@ class Column:
         """Whether the cells are lists, or text such as `[0.1, 0.9]`."""
         if _is_list(self.cells.type):
             return True
-        return _is_text(self.cells.type) and bool(
-            _matches(self[:50].text(), r"^(array\(|tensor\()?[\[(]\s*([-+.\d]|np\.)").any()
-        )
+        if not _is_text(self.cells.type):
+            return False
+        text = self[:50].text()
+        opens = _matches(text, r"^(array\(|tensor\()?[\[(]\s*([-+.\d]|np\.)")
+        return bool((opens & ~_matches(text, _HALF_OPEN_INTERVAL)).any())
 
     def lists(self, length: int | None = None) -> NDArray[np.float64]:
         """Lists of one `length` as the rows of a matrix. An empty cell gives a row of NaN."""
@@ -240,7 +243,13 @@ def _to_text(cells: pa.Array) -> pa.Array:
     if pa.types.is_floating(cells.type):
         with suppress(pa.ArrowInvalid):  # Arrow would write an id of 10,000,000,000 as 1e+10.
             cells = cells.cast(pa.int64())
-    text = cells.cast(pa.string())
+    try:
+        text = cells.cast(pa.string())
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+        if pa.types.is_nested(cells.type):
+            raise
+        # Such as the bytes of a hash or an image.
+        text = from_texts(["" if cell is None else str(cell) for cell in cells.to_pylist()])
     if text.null_count:
         text = pc.coalesce(text, from_texts([""])[0])
     if pa.types.is_integer(cells.type):
@@ -257,6 +266,8 @@ def _to_supported_type(cells: pa.Array) -> pa.Array:
     """The cells in a type that all of Arrow's compute functions support."""
     if pa.types.is_dictionary(cells.type):
         return _to_supported_type(cells.dictionary).take(cells.indices)
+    if pa.types.is_binary_view(cells.type):
+        return cells.cast(pa.large_binary())
     if pa.types.is_float16(cells.type):
         return cells.cast(pa.float32())
     if pa.types.is_string_view(cells.type) or pa.types.is_null(cells.type):

@@ -12,7 +12,7 @@ from crossent.errors import TableError
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-MEMORY_LIMIT = "400MB"
+MEMORY_LIMIT = 400_000_000
 # Each thread needs buffers of its own, within the same limit.
 _THREADS = ContextVar("database_threads", default=2)
 
@@ -28,10 +28,11 @@ def one_thread() -> Iterator[None]:
 
 
 @contextmanager
-def connect(name: str) -> Iterator["DuckDBPyConnection"]:
+def connect(name: str, extra_memory: int = 0) -> Iterator["DuckDBPyConnection"]:
     """An in-memory database that spills to a temporary folder and never fetches an extension.
 
     DuckDB's errors are raised as a `TableError` about the table called `name`.
+    `extra_memory` is in bytes.
     """
     import duckdb
 
@@ -39,7 +40,7 @@ def connect(name: str) -> Iterator["DuckDBPyConnection"]:
         settings: dict[str, str | bool | int | float | list[str]] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
-            "memory_limit": MEMORY_LIMIT,
+            "memory_limit": f"{MEMORY_LIMIT + extra_memory}B",
             "temp_directory": folder,
             "threads": _THREADS.get(),
         }

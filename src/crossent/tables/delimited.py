@@ -1,12 +1,11 @@
 """CSV and its relatives. Every cell is read as text, so that no type is ever guessed."""
 
-import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, groupby, islice
+from itertools import islice
 from operator import length_hint
 from typing import TypeAlias
 
@@ -14,21 +13,32 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from numpy.typing import NDArray
 
 from crossent.errors import TableError
 from crossent.tables.buffers import from_numpy, from_texts, text_bytes, to_numpy
-from crossent.tables.header import check_no_totals, count_filled, find_header
-from crossent.tables.table import Table, batch_rows, from_arrow
+from crossent.tables.header import (
+    PADDING,
+    bare_cells,
+    can_repeat,
+    check_no_totals,
+    count_filled,
+    find_header,
+    repeats_header,
+)
+from crossent.tables.lines import text_lines
+from crossent.tables.quotes import StrayQuoteError, holds_rows, split_rows, stray_quote
+from crossent.tables.table import Table, batch_rows, fold, from_arrow
 from crossent.units import counted
 
 # The comma comes last: where it fits as well as another separator, it marks decimals.
 SEPARATORS = "\t;|,"
-# In characters. Without a limit, an unclosed quote would bring the rest of a file into memory.
-MAX_CELL_LENGTH = 1 << 28
+# ASCII's unit separator, which no text holds, leaves each line of a lone column whole.
+_NO_SEPARATOR = "\x1f"
 # Spaces separate only numbers and quoted texts, as NumPy's savetxt and R's write.table write them.
 _SPACE_SEPARATED = re.compile(r'(("[^"]*"|NA|[-+.e\d]+)( |$)){2,}')
+_BATCH_CHARACTERS = 1 << 23
 _DECIMAL_COMMA = re.compile(r"0,\d+|[01]")
-_QUOTED_TEXT = re.compile(r'[^"]*(?:""[^"]*)*')
 
 Parsed: TypeAlias = pa.RecordBatch | list[str]
 """Some rows that fit the header, or the fields of one that does not."""
@@ -36,17 +46,23 @@ Parsed: TypeAlias = pa.RecordBatch | list[str]
 
 @dataclass(frozen=True)
 class Dialect:
-    """How a file's rows are laid out. `start` is the byte at which its data begins."""
+    """How a file's rows are laid out. `start` is the byte at which its data begins.
+
+    `head` is the first rows of data.
+    """
 
     separator: str
     header: list[str]
     start: int
     block_size: int
+    head: list[list[str]]
 
 
-def read_delimited(name: str, open_stream: Callable[[], pa.NativeFile]) -> Table:
+def read_delimited(
+    name: str, open_stream: Callable[[], pa.NativeFile], known_column: str | None
+) -> Table:
     """The table in a stream of UTF-8 text, which `open_stream` opens afresh for each pass."""
-    dialect = _sniff_dialect(name, _first_lines(open_stream()))
+    dialect = _sniff_dialect(name, _first_lines(open_stream()), known_column)
 
     def read(positions: list[int]) -> Iterator[list[pa.Array]]:
         for records in _records(name, open_stream, dialect):
@@ -58,18 +74,23 @@ def read_delimited(name: str, open_stream: Callable[[], pa.NativeFile]) -> Table
 def _first_lines(stream: pa.NativeFile) -> list[str]:
     lines: list[str] = []
     size = 0
-    with io.TextIOWrapper(stream, encoding="utf-8", newline="") as text:
-        for line in text:
-            lines.append(line)
-            size += len(line)
-            if len(lines) == 200 or (len(lines) >= 30 and size > 1 << 16):
-                break
+    for line in text_lines(stream):
+        lines.append(line)
+        size += len(line)
+        if len(lines) == 200 or (len(lines) >= 30 and size > 1 << 16):
+            break
     return lines
 
 
-def _sniff_dialect(name: str, lines: list[str]) -> Dialect:
+def _sniff_dialect(name: str, lines: list[str], known_column: str | None) -> Dialect:
     without_bom = [line.removeprefix("\ufeff") for line in lines]
     separator = _sniff_separator(without_bom)
+    if known_column and _is_lone_column(known_column, without_bom, separator):
+        first = next(index for index, line in enumerate(without_bom, 1) if line.strip())
+        head = [*split_rows(lines[first:], _NO_SEPARATOR)]
+        return _dialect(
+            _NO_SEPARATOR, bare_cells([without_bom[first - 1].strip()]), lines, first, head
+        )
     unread = iter(without_bom)
     rows, ends = [], [0]
     for row in split_rows(unread, separator):
@@ -89,9 +110,33 @@ def _sniff_dialect(name: str, lines: list[str]) -> Dialect:
     # R leaves its row names out of the header.
     elif data and all(len(row) == len(header) + 1 for row in data) and separator != ",":
         header = ["", *header]
-    start = len("".join(lines[: ends[first]]).encode())
+    try:
+        [*split_rows(without_bom[: ends[first]], separator, strict=True)]
+    except StrayQuoteError as error:
+        raise stray_quote(f"the header of {name}, or a title above it,", error) from None
+    return _dialect(separator, header, lines, ends[first], data)
+
+
+def _dialect(
+    separator: str, header: list[str], lines: list[str], skipped: int, head: list[list[str]]
+) -> Dialect:
+    start = len("".join(lines[:skipped]).encode())
     block_size = max(1 << 21, min(len(header) << 13, 1 << 23), 8 * max(map(len, lines)))
-    return Dialect(separator, header, start, block_size)
+    return Dialect(separator, header, start, block_size, head)
+
+
+def _is_lone_column(column: str, lines: list[str], separator: str) -> bool:
+    """Whether the first line is a column's name, and not a title above a header that has it."""
+    rows = (
+        [*map(fold, bare_cells(row))] for row in split_rows(lines, separator) if count_filled(row)
+    )
+    first, second = next(rows, []), next(rows, [])
+    is_header = len(second) > 1 and fold(column) in second
+    return (
+        first == [fold(column)]
+        and separator not in next(filter(str.strip, lines))
+        and not is_header
+    )
 
 
 def _sniff_separator(lines: list[str]) -> str:
@@ -113,36 +158,59 @@ def _consistency(lines: list[str], separator: str) -> tuple[int, bool]:
 def _records(
     name: str, open_stream: Callable[[], pa.NativeFile], dialect: Dialect
 ) -> Iterator[pa.RecordBatch]:
-    """Batches of the data rows, blank ones left out."""
+    """Batches of the data rows, without blank ones and repeats of the header.
+
+    Two stray quotes can pair up as if they were meant. They are told from real quoting by the whole
+    file: every cell that spans lines then holds what look like rows.
+    """
     count, first_cells = 0, list[str]()
-    for records in _parse(open_stream, dialect):
-        if isinstance(records, list):
-            raise TableError(
-                f"row {count + 1} of {name} has {counted(len(records), 'field')}, but the header "
-                f"has {len(dialect.header)}: {dialect.separator.join(records)[:80]!r}"
-            )
-        if len(records := _without_blank_rows(records)):
-            count += len(records)
-            first_cells = first_cells or records.column(0)[: min(len(records) - 1, 200)].to_pylist()
-            latest = records
-            yield records
-    if not count:
-        return
-    last = [column[-1].as_py() for column in latest.columns]
-    check_no_totals(f"row {count} of {name}", dialect.header, last, first_cells)
-    if _has_unclosed_quote(last[-1], dialect):
-        raise TableError(f"row {count} of {name} opens a quote that is never closed")
+    folded_row, has_real_line_ends = 0, False
+    try:
+        for records in _parse(open_stream, dialect):
+            if isinstance(records, list):
+                where = f"row {count + 1} of {name}"
+                if repeats_header(where, dialect.header, records, dialect.head):
+                    continue
+                raise _wrong_width(where, records, dialect)
+            records = _without_headers(_without_blank_rows(records), name, count, dialect)
+            for index in () if has_real_line_ends else _rows_with_line_ends(records):
+                if has_real_line_ends := not holds_rows(_row(records, index), dialect.separator):
+                    break
+                folded_row = folded_row or count + index + 1
+            if len(records):
+                count += len(records)
+                above = records.column(0)[: min(len(records) - 1, 200)]
+                first_cells, latest = first_cells or above.to_pylist(), records
+                yield records
+    except StrayQuoteError as error:
+        raise stray_quote(f"row {count + 1} of {name}", error) from None
+    if folded_row and not has_real_line_ends:
+        raise stray_quote(f"row {folded_row} of {name}", "takes in lines that look like rows")
+    if count:
+        check_no_totals(f"row {count} of {name}", dialect.header, _row(latest, -1), first_cells)
+
+
+def _wrong_width(where: str, row: list[str], dialect: Dialect) -> TableError:
+    text = dialect.separator.join(row)
+    return TableError(
+        f"{where} has {counted(len(row), 'field')}, but the header has {len(dialect.header)}: "
+        f"{text[:80]!r}" + (". A quote in it runs on to a later line" if "\n" in text else "")
+    )
+
+
+def _row(records: pa.RecordBatch, index: int) -> list[str]:
+    return [column[index].as_py() for column in records.columns]
 
 
 def _parse(open_stream: Callable[[], pa.NativeFile], dialect: Dialect) -> Iterator[Parsed]:
-    """Arrow reads as far as the rows are regular, and Python reads the rest.
+    """Arrow reads as far as the rows are regular and it can be trusted, and Python reads the rest.
 
     Arrow must be handed no Python object, such as an `invalid_row_handler`. One of its own threads
     may drop the last reference to it, which aborts the process if Python is exiting just then.
     """
     names = [str(position) for position in range(len(dialect.header))]
     done = 0
-    try:
+    with suppress(pa.ArrowInvalid):
         for records in pa.csv.open_csv(
             _skip_header(open_stream(), dialect),
             pa.csv.ReadOptions(
@@ -151,63 +219,49 @@ def _parse(open_stream: Callable[[], pa.NativeFile], dialect: Dialect) -> Iterat
             pa.csv.ParseOptions(delimiter=dialect.separator, newlines_in_values=True),
             pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         ):
+            if _needs_strict_parser(records, dialect.separator):
+                break
             done += len(records)
             yield records
-    except pa.ArrowInvalid:
-        with io.TextIOWrapper(_skip_header(open_stream(), dialect), "utf-8", newline="") as text:
-            rows = filter(None, split_rows(text, dialect.separator))
-            yield from _batch_irregular_rows(islice(rows, done, None), names)
-
-
-def split_rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
-    """As `csv.reader`, but for cells of any length up to `MAX_CELL_LENGTH`.
-
-    `csv.field_size_limit` belongs to the whole process, so it is never raised. A row that exceeds
-    it is split again in Python.
-    """
-    unread, row_lines = iter(lines), list[str]()
-
-    def recorded() -> Iterator[str]:
-        for line in unread:
-            row_lines.append(line)
-            yield line
-
-    reader = csv.reader(recorded(), delimiter=separator)
-    while True:
-        try:
-            for row in reader:
-                row_lines.clear()
-                yield row
+        else:
             return
-        except csv.Error:
-            yield _split_long_row(chain(row_lines, unread), separator)
-            row_lines.clear()
+    lines = text_lines(_skip_header(open_stream(), dialect))
+    rows = filter(None, split_rows(lines, dialect.separator, strict=True))
+    yield from _batch_irregular_rows(islice(rows, done, None), names)
 
 
-def _split_long_row(lines: Iterator[str], separator: str) -> list[str]:
-    """Split one row by the rules of `csv.reader`, taking only as many lines as it spans."""
-    line, start, row = next(lines), 0, list[str]()
-    while True:
-        cell = io.StringIO()
-        if line.startswith('"', start):
-            start += 1
-            while line:
-                end = _QUOTED_TEXT.match(line, start).end()  # type: ignore[union-attr]
-                cell.write(line[start:end].replace('""', '"'))
-                if cell.tell() > MAX_CELL_LENGTH:
-                    raise ValueError(
-                        f"a cell has over {MAX_CELL_LENGTH:,} characters. Is a quote never closed?"
-                    )
-                if end < len(line):
-                    start = end + 1
-                    break
-                line, start = next(lines, ""), 0
-        # Whatever follows the closing quote is part of the cell, as it stands.
-        end = line.find(separator, start)
-        if end < 0:
-            return [*row, cell.getvalue() + line[start:].rstrip("\r\n")]
-        row.append(cell.getvalue() + line[start:end])
-        start = end + 1
+def _needs_strict_parser(records: pa.RecordBatch, separator: str) -> bool:
+    """Whether a cell that spans lines may be misread.
+
+    Arrow drops the LF of a quoted CRLF at the end of a block, and lets a quote close anywhere. A
+    stray quote that leaves the row its width has closed in its own column, so a line of the cell
+    has a separator for each column before that.
+    """
+    mark = rf"\x{ord(separator):02x}"
+    for position, cells in _columns_with_line_ends(records):
+        pattern = rf"\r($|[^\n])|\n([^\n{mark}]*{mark}){{{min(position, 8)}}}"
+        if pc.any(pc.match_substring_regex(cells, pattern)).as_py():
+            return True
+    return False
+
+
+def _columns_with_line_ends(records: pa.RecordBatch) -> Iterator[tuple[int, pa.Array]]:
+    """The columns, by position, that hold a control character such as a line end."""
+    for position, cells in enumerate(records.columns):
+        if _bytes(cells).min(initial=255) <= ord("\r"):
+            yield position, cells
+
+
+def _bytes(cells: pa.Array) -> NDArray[np.uint8]:
+    return np.frombuffer(cells.buffers()[2] or b"", np.uint8)
+
+
+def _rows_with_line_ends(records: pa.RecordBatch) -> list[int]:
+    found = [
+        to_numpy(pc.match_substring_regex(cells, r"[\r\n]"), bool)
+        for _, cells in _columns_with_line_ends(records)
+    ]
+    return np.flatnonzero(np.any(found, axis=0)).tolist()
 
 
 def _skip_header(stream: pa.NativeFile, dialect: Dialect) -> pa.NativeFile:
@@ -217,12 +271,30 @@ def _skip_header(stream: pa.NativeFile, dialect: Dialect) -> pa.NativeFile:
 
 def _batch_irregular_rows(rows: Iterator[list[str]], names: list[str]) -> Iterator[Parsed]:
     """Batches of the rows that fit the header. A row that does not, unless blank, comes alone."""
-    rows = (row for row in rows if len(row) == len(names) or "".join(row).strip(' \t"`\x1a'))
-    for width, run in groupby(rows, len):
-        if width != len(names):
-            yield from run
-        while chunk := [*islice(run, batch_rows(4 * width))]:
+    chunk: list[list[str]] = []
+    size = batch_rows(4 * len(names))
+
+    def flush() -> Iterator[pa.RecordBatch]:
+        if chunk:
             yield pa.record_batch([*map(from_texts, zip(*chunk, strict=True))], names)
+            chunk.clear()
+
+    characters = 0
+    try:
+        for row in rows:
+            if len(row) == len(names):
+                chunk.append(row)
+                characters += sum(map(len, row))
+                if len(chunk) == size or characters > _BATCH_CHARACTERS:
+                    characters = 0
+                    yield from flush()
+            elif "".join(row).strip(' \t"`\x1a'):
+                yield from flush()
+                yield row
+    except StrayQuoteError:
+        yield from flush()  # The rows before it are counted, so that the error names the right one.
+        raise
+    yield from flush()
 
 
 def _without_blank_rows(records: pa.RecordBatch) -> pa.RecordBatch:
@@ -240,8 +312,32 @@ def _without_blank_rows(records: pa.RecordBatch) -> pa.RecordBatch:
     return records.filter(from_numpy(~blank))
 
 
-def _has_unclosed_quote(cell: str, dialect: Dialect) -> bool:
-    """Whether the last cell of a file ends in a line that looks like a row of its own."""
-    lines = re.split(r"[\r\n]+", cell.strip())
-    separators = len(dialect.header) - 1
-    return len(lines) > 1 and 0 < separators == lines[-1].count(dialect.separator)
+def _without_headers(
+    records: pa.RecordBatch, name: str, before: int, dialect: Dialect
+) -> pa.RecordBatch:
+    """The rows that do not repeat the header. `before` counts the rows of earlier batches."""
+    names = bare_cells(dialect.header)
+    named = [
+        cells for cells, key in zip(records.columns, dialect.header, strict=True) if key.strip()
+    ]
+    # A column of numbers has no byte as high as a letter, which is far quicker to see than a name.
+    lowest = min((max(key.encode()) for key in names), default=256)
+    if any(_bytes(cells).max(initial=0) < lowest for cells in named):
+        return records
+    if not can_repeat(dialect.header, dialect.head):
+        return records
+    found = np.ones(len(records), bool)
+    for cells in sorted(named, key=lambda cells: len(_bytes(cells))):
+        found &= to_numpy(pc.is_in(pc.utf8_trim(cells, PADDING), from_texts(names)), bool)
+        if not found.any():
+            return records
+    repeats: list[int] = []
+    for index in np.flatnonzero(found).tolist():
+        where = f"row {before + index + 1 - len(repeats)} of {name}"
+        if repeats_header(where, dialect.header, _row(records, index), dialect.head):
+            repeats.append(index)
+    return (
+        records.take(from_numpy(np.delete(np.arange(len(records)), repeats)))
+        if repeats
+        else records
+    )

@@ -25,7 +25,8 @@ from crossent.tables.frames import (
     is_dask_frame,
     read_dask_frame,
 )
-from crossent.tables.sources import Source, find_files, open_file, table_errors, table_name
+from crossent.tables.paths import File, find_files, table_name
+from crossent.tables.sources import Source, open_file, table_errors
 from crossent.tables.table import (
     HEAD_ROWS,
     Batch,
@@ -33,6 +34,7 @@ from crossent.tables.table import (
     check_same_columns,
     distinct,
     renumber,
+    with_constants,
 )
 
 MAX_PARTITION_BYTES = 1 << 29
@@ -55,15 +57,17 @@ class SharedFile:
         path: The absolute path.
         size: Its length in bytes.
         checksum: The CRC-32 of its first and last 16 KiB.
+        partition: The columns that its folders stand for, with their values.
     """
 
     name: str
     path: str
     size: int
     checksum: int
+    partition: tuple[tuple[str, str], ...] = ()
 
     @classmethod
-    def of(cls, name: str) -> Self:
+    def of(cls, name: str, partition: tuple[tuple[str, str], ...] = ()) -> Self:
         """Describe a file as the caller sees it. Pipes and standard input are refused."""
         if name == "-" or not os.path.isfile(name):
             raise TableError(
@@ -71,9 +75,13 @@ class SharedFile:
                 "Save it as a file that they can see, or drop " + parameter("client")
             )
         try:
-            return cls(name, str(Path(name).absolute()), *_size_and_checksum(name))
+            return cls(name, str(Path(name).absolute()), *_size_and_checksum(name), partition)
         except OSError as error:
             raise TableError(f"cannot read {name}: {error.strerror}") from error
+
+    def open(self, encoding: str | None, rows: range | None = None) -> Table:
+        """The table in the file, or some `rows` of it."""
+        return with_constants(open_file(self.name, encoding, self.path, rows), self.partition)
 
     def check(self) -> None:
         """On a worker: raise unless the same file is there."""
@@ -143,7 +151,7 @@ class FilePartition:
     def _read(self) -> Iterator[Batch]:
         for file, rows, _ in self.splits:
             file.check()
-            table = open_file(file.name, self.encoding, file.path, rows)
+            table = file.open(self.encoding, rows)
             check_same_columns(table, self.schema)
             yield from filter(len, table.read(self.columns))
 
@@ -229,10 +237,10 @@ def _from_frame(frame: Any, cluster: Cluster) -> DistributedTable:
     )
 
 
-def _from_files(names: list[str], cluster: Cluster, encoding: str | None) -> DistributedTable:
-    files = [*map(SharedFile.of, names)]
+def _from_files(names: list[File], cluster: Cluster, encoding: str | None) -> DistributedTable:
+    files = [SharedFile.of(*file) for file in names]
     cluster.on_each_worker(SharedFile.check, files[0])
-    first = open_file(names[0], encoding)
+    first = files[0].open(encoding)
     schema = first.without_rows()
     total = sum(file.size for file in files)
     max_cost = min(MAX_PARTITION_BYTES, total / _PARTITIONS_PER_THREAD / cluster.threads)
@@ -243,7 +251,7 @@ def _from_files(names: list[str], cluster: Cluster, encoding: str | None) -> Dis
     groups = [*_coalesce(chain.from_iterable(cluster.results(futures)), max_cost)]
 
     def read(columns: Sequence[str]) -> Iterator[Batch]:
-        others = (open_file(name, encoding) for name in names[1:])
+        others = (file.open(encoding) for file in files[1:])
         tables = (check_same_columns(table, first) for table in chain([first], others))
         return renumber(batch for table in tables for batch in table.read(columns))
 
@@ -257,7 +265,7 @@ def _from_files(names: list[str], cluster: Cluster, encoding: str | None) -> Dis
                 yield Partition(reader, cluster.persist(_cache, reader), None)
 
     local = replace(first, name=table_name(names), read=read)
-    paths = tuple(map(Path, names))
+    paths = tuple(Path(file.name) for file in files)
     return DistributedTable(
         local.name, local.columns, read, paths, local=local, cluster=cluster, partitions=partitions
     )
@@ -287,7 +295,7 @@ def _split(files: list[SharedFile], schema: Table, max_cost: float) -> list[File
         if lengths is None:
             splits.append(FileSplit(file, None, _TEXT_COST * file.size))
             continue
-        check_same_columns(open_file(file.name, None, file.path), schema)
+        check_same_columns(file.open(None), schema)
         row_bytes = file.size / max(sum(lengths), 1)
         spans = (range(*ends) for ends in pairwise(accumulate(lengths, initial=0)))
         row_groups = (FileSplit(file, rows, row_bytes * len(rows)) for rows in spans if rows)

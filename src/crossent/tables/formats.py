@@ -1,12 +1,8 @@
-"""File formats: readers of Parquet, JSON and spreadsheets, and the writer of Parquet and CSV."""
+"""File formats: readers of Parquet and Feather, and the writer of Parquet and CSV."""
 
-import io
-import json
-import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -15,15 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from crossent.errors import CrossentError, TableError, import_extra
+from crossent.errors import CrossentError
 from crossent.files import PathLike, atomic_write
-from crossent.tables.buffers import from_texts
-from crossent.tables.database import connect
-from crossent.tables.frames import flatten, read_arrow, read_frame
-from crossent.tables.header import check_no_totals, count_filled, find_header
-from crossent.tables.table import Table, batch_rows, from_arrow, listing
+from crossent.tables.frames import flat_names, flatten, in_batches, read_arrow
+from crossent.tables.table import Table, batch_rows, from_arrow
 
 PARQUET_MAGIC = b"PAR1"
+ARROW_STREAM_MAGIC = b"\xff\xff\xff\xff"
+_END_OF_STREAM = ARROW_STREAM_MAGIC + bytes(4)
 
 
 def row_group_lengths(path: str) -> list[int] | None:
@@ -45,7 +40,9 @@ def read_parquet(name: str, path: Path, wanted: range | None = None) -> Table:
 
     metadata = pyarrow.parquet.read_metadata(path)
     schema = metadata.schema.to_arrow_schema()
-    leaves = [(field.name, leaf) for field in schema for leaf in flatten(pa.schema([field])).names]
+    if len(set(schema.names)) < len(schema):
+        raise ValueError("two of its columns have the same name")
+    leaves = [(field.name, leaf) for field in schema for leaf in flat_names(field)]
     texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
     long = _long_text_widths(metadata, texts)
     # A dictionary of whole documents would grow to the size of their row group.
@@ -63,8 +60,9 @@ def read_parquet(name: str, path: Path, wanted: range | None = None) -> Table:
         ) as file:
             rows = batch_rows(_values_per_row(metadata, roots) + sum(long.get(r, 0) for r in roots))
             for records in file.iter_batches(rows, groups, columns=roots, use_threads=False):
-                flat = flatten(records)
-                yield [flat.column(leaves[position][1]) for position in positions]
+                pairs = zip(records.schema, records.columns, strict=True)
+                flat = {key: cells for pair in pairs for key, cells in flatten(*pair)}
+                yield [flat[leaves[position][1]] for position in positions]
 
     return from_arrow(name, [leaf for _, leaf in leaves], read, skipped)
 
@@ -90,114 +88,27 @@ def _values_per_row(metadata: Any, columns: list[str]) -> int:
     return len(columns) + int(longest) // max(int(group.num_rows), 1) - 1
 
 
-def read_json(name: str, path: Path, compression: str | None) -> Table:
-    """JSON Lines, or a JSON array of objects. A first pass finds every key, however late."""
-    if frame := _read_column_oriented(path, compression):
-        return read_frame(name, frame)
-    from duckdb import NotImplementedException
-
-    # DuckDB takes every path for a glob, so its special characters are bracketed.
-    literal = "".join(f"[{char}]" if char in "*?[" else char for char in str(path.absolute()))
-    common: dict[str, Any] = {
-        "compression": compression or "uncompressed",
-        "hive_partitioning": False,
-    }
-    full_scan: dict[str, Any] = {
-        "sample_size": -1,
-        "map_inference_threshold": -1,
-        "field_appearance_threshold": 0.0,
-    }
-    with connect(name) as database:
-        try:
-            found = database.read_json(literal, **full_scan, **common)
-        except NotImplementedException:
-            # A struct cannot hold both "Yes" and "yes", as top tokens do. Keep objects as text.
-            found = database.read_json(literal, maximum_depth=1, **full_scan, **common)
-        columns = dict(zip(found.columns, map(_as_text, found.types), strict=True))
-        mixed = {
-            key for key, dtype in zip(columns, found.types, strict=True) if str(dtype) == "JSON"
-        }
-        first = database.read_json(literal, columns=columns, **common).limit(1).to_arrow_table()
+def read_feather(name: str, path: Path) -> Table:
+    """Arrow's own format, as a file (Feather) or as a stream (Hugging Face Datasets)."""
+    with path.open("rb") as file:
+        is_stream = file.read(len(ARROW_STREAM_MAGIC)) == ARROW_STREAM_MAGIC
+        file.seek(max(path.stat().st_size - len(_END_OF_STREAM), 0))
+        if is_stream and file.read() != _END_OF_STREAM:
+            raise EOFError("the Arrow stream is cut short")
+    open_reader = pa.ipc.open_stream if is_stream else pa.ipc.open_file
 
     def stream() -> Iterator[pa.RecordBatch]:
-        with connect(name) as database:
-            lines = database.read_json(literal, columns=columns, **common)
-            yield from lines.to_arrow_reader(batch_rows(first.nbytes // 4))
+        with pa.OSFile(str(path)) as file:
+            reader = open_reader(file)
+            stored = (
+                reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
+            )
+            for records in stored:
+                records.validate(full=True)  # The reader trusts the file's offsets.
+                yield from in_batches(pa.table(records))
 
-    return replace(read_arrow(name, first.schema, stream), mixed=frozenset(mixed))
-
-
-def _read_column_oriented(path: Path, compression: str | None) -> dict[str, list[Any]] | None:
-    """The index and columns of {"label": {"0": …}, "p": {"0": …}}, as pandas writes by default."""
-    with io.TextIOWrapper(pa.input_stream(path, compression), "utf-8") as text:
-        start = text.read(1000)
-        if not re.match(r'\s*\{\s*"[^"]*"\s*:\s*\{', start):
-            return None
-        start += text.readline()
-        if re.search(r"\}\s*\n\s*\{", start + (more := text.read(1000))):  # JSON Lines
-            return None
-        try:
-            columns = json.loads(start + more + text.read())
-        except (json.JSONDecodeError, RecursionError):
-            return None
-    index = next(iter(columns.values()))
-    same_index = all(isinstance(c, dict) and c.keys() == index.keys() for c in columns.values())
-    if not (same_index and (len(columns) > 1 or all(map(str.isdigit, index)))):
-        return None
-    return {"": [*index]} | {key: [*map(cells.get, index)] for key, cells in columns.items()}
-
-
-def _as_text(dtype: Any) -> str:
-    """A DuckDB type with text for every single value, so that 0.5 is never read as an integer."""
-    if dtype.id == "struct":
-        fields = (
-            f'"{key.replace(chr(34), 2 * chr(34))}" {_as_text(v)}' for key, v in dtype.children
-        )
-        return f"STRUCT({', '.join(fields)})"
-    return "VARCHAR[]" if dtype.id == "list" else "VARCHAR"
-
-
-def read_workbook(name: str, path: Path) -> Table:
-    """The one sheet of a workbook that holds a table."""
-    calamine = import_extra("python_calamine", "excel")
-    try:
-        with path.open("rb") as file:
-            workbook = calamine.CalamineWorkbook.from_filelike(file)
-        sheets = {
-            sheet: workbook.get_sheet_by_name(sheet, load_merged_cells=False).to_python()
-            for sheet in workbook.sheet_names
-        }
-    except calamine.CalamineError as error:
-        raise TableError(f"cannot read {name} as a spreadsheet: {error}") from error
-    rows = [[str(cell) for cell in row] for row in _data_sheet(name, sheets)]
-    header, first = find_header(rows[:200])
-    data = [row for row in rows[first:] if count_filled(row)]
-    if data:
-        check_no_totals(
-            f"row {len(data)} of {name}", header, data[-1], (row[0] for row in data[:-1])
-        )
-    columns = [from_texts([row[position] for row in data]) for position in range(len(header))]
-    header = [cell.removesuffix(".0") if cell[:-2].isdigit() else cell for cell in header]
-    return from_arrow(name, header, lambda positions: [[columns[p] for p in positions]])
-
-
-def _data_sheet(name: str, sheets: dict[str, list[list[Any]]]) -> list[list[Any]]:
-    """The one sheet with data. If some sheet holds numbers, those with only text are ignored."""
-    used = {sheet: rows for sheet, rows in sheets.items() if rows}
-    numeric = {
-        sheet: rows
-        for sheet, rows in used.items()
-        if sum(any(isinstance(cell, float) for cell in row) for row in rows[:200]) > 1
-    }
-    tables = numeric or used
-    if not tables:
-        raise TableError(f"{name} is empty")
-    if len(tables) > 1:
-        raise TableError(
-            f"{name} has tables on several sheets ({listing(tables)}). "
-            "Save the one you want as a file of its own"
-        )
-    return next(iter(tables.values()))
+    with pa.OSFile(str(path)) as file:
+        return read_arrow(name, open_reader(file).schema, stream)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from crossent.cluster.tasks import Cluster
+from crossent.distributions.arrays import is_xarray
 from crossent.errors import TableError
 from crossent.internals.dask import (
     Graph,
@@ -23,6 +24,7 @@ from crossent.internals.dask import (
     shuffles_on_disk,
 )
 from crossent.tables.buffers import from_numpy, nbytes
+from crossent.tables.extensions import is_extension, plain_cells
 from crossent.tables.table import HEAD_ROWS, Batch, Table, batch_rows, from_arrow, listing
 
 
@@ -31,6 +33,8 @@ def read_frame(name: str, frame: Any) -> Table:
     library = type(frame).__module__.partition(".")[0]
     if library == "polars" and hasattr(frame, "collect"):
         frame = frame.collect()
+    if library == "xarray" and _has_named_columns(frame):
+        frame, library = frame.to_pandas(), "pandas"
     if library == "pandas" and frame.ndim == 2:
         frame = frame.reset_index(allow_duplicates=True) if any(frame.index.names) else frame
         return _read_columns(name, list(frame.items()))
@@ -41,9 +45,13 @@ def read_frame(name: str, frame: Any) -> Table:
         return _read_columns(name, list(frame.items()))
     if hasattr(frame, "schema") and hasattr(frame, "__arrow_c_stream__"):
         table = pa.table(frame)
-        rows = batch_rows(nbytes(table) // 8 // max(table.num_rows, 1))
-        return read_arrow(name, table.schema, lambda: table.to_batches(rows))
+        return read_arrow(name, table.schema, lambda: in_batches(table))
     return _read_columns(name, [(getattr(frame, "name", None) or "values", frame)])
+
+
+def in_batches(table: pa.Table) -> list[pa.RecordBatch]:
+    """An Arrow table in batches of the usual size."""
+    return list(table.to_batches(batch_rows(nbytes(table) // 8 // max(table.num_rows, 1))))
 
 
 def read_arrow(
@@ -51,24 +59,39 @@ def read_arrow(
 ) -> Table:
     """A stream of Arrow batches."""
 
+    leaves = [
+        (root, index, key)
+        for root, each in enumerate(schema)
+        for index, key in enumerate(flat_names(each))
+    ]
+
     def read(positions: list[int]) -> Iterator[list[pa.Array]]:
-        for records in map(flatten, stream()):
-            yield [records.column(position) for position in positions]
+        wanted = [leaves[position] for position in positions]
+        roots = {root for root, _, _ in wanted}
+        for records in stream():
+            flat = {root: flatten(schema.field(root), records.column(root)) for root in roots}
+            yield [flat[root][index][1] for root, index, _ in wanted]
 
-    return from_arrow(name, flatten(schema).names, read)
+    return from_arrow(name, [key for _, _, key in leaves], read)
 
 
-def flatten(records: Any) -> Any:
-    """A batch or schema with a column for each field of a struct: `probs.cat`, `probs.dog`."""
-    is_schema = isinstance(records, pa.Schema)
-    fields = records if is_schema else records.schema
-    if not any(map(pa.types.is_struct, fields.types)):
-        return records
-    if is_schema:
-        return flatten(pa.schema([child for each in fields for child in each.flatten()]))
-    flat = pa.Table.from_batches([records]).flatten()
-    arrays = [column.combine_chunks() for column in flat.columns]
-    return flatten(pa.RecordBatch.from_arrays(arrays, schema=flat.schema))
+def flat_names(column: pa.Field) -> list[str]:
+    """A column's name or, for a struct, a name for each field: `probs.cat`, `probs.dog`."""
+    if not _is_struct(column):
+        return [column.name]
+    return [key for child in column.flatten() for key in flat_names(child)]
+
+
+def flatten(column: pa.Field, cells: pa.Array) -> list[tuple[str, pa.Array]]:
+    """The cells under each of a column's `flat_names`."""
+    if not _is_struct(column):
+        return [(column.name, plain_cells(cells, column.metadata))]
+    children = zip(column.flatten(), cells.flatten(), strict=True)
+    return [leaf for child in children for leaf in flatten(*child)]
+
+
+def _is_struct(column: pa.Field) -> bool:
+    return pa.types.is_struct(column.type) and not is_extension(column)
 
 
 def read_npy(name: str, path: Path) -> Table:
@@ -94,34 +117,66 @@ def read_npz(name: str, path: Path) -> Table:
 
 
 def _read_columns(name: str, columns: list[tuple[Any, Any]]) -> Table:
-    arrays = [each for key, values in columns for each in _fields(str(key), _as_array(values))]
+    _check_same_order(name, columns)
+    arrays = [each for key, values in columns for each in _fields(str(key), values)]
     return _read_arrays(name, lambda: arrays)
 
 
-def _fields(name: str, array: Any) -> list[tuple[str, Any]]:
-    """A column or, if it holds dicts, a column for each key."""
+def _check_same_order(name: str, columns: list[tuple[Any, Any]]) -> None:
+    """Refuse pandas or xarray columns whose indexes would pair rows otherwise than by position."""
+    indexes = [(key, index) for key, values in columns if (index := _index(values)) is not None]
+    for key, index in indexes[1:]:
+        first_key, first = indexes[0]
+        if len(index) == len(first) and not index.equals(first) and index.isin(first).all():
+            raise TableError(
+                f"the indexes of {first_key!r} and {key!r} in {name} have the same rows in another "
+                "order. To pair the rows by index, sort both by it. To pair them by position, "
+                "call .to_numpy() on both"
+            )
+
+
+def _index(values: Any) -> Any:
+    if is_xarray(values):
+        return values.indexes.get(values.dims[0]) if values.dims else None
+    return values.index if hasattr(values, "iloc") else None
+
+
+def _has_named_columns(values: Any) -> bool:
+    return is_xarray(values) and values.ndim == 2 and values.dims[1] in values.indexes
+
+
+def _fields(name: str, values: Any) -> list[tuple[str, Any]]:
+    """A column or, if it holds dicts or has columns of its own, a column for each key."""
+    values = values.to_pandas() if _has_named_columns(values) else values
+    if hasattr(values, "iloc") and values.ndim == 2:
+        return [each for key, column in values.items() for each in _fields(f"{name}.{key}", column)]
+    array = _as_array(values)
     if isinstance(array, np.ndarray) or not pa.types.is_struct(array.type):
         return [(name, array)]
-    flat = flatten(pa.record_batch([_as_cells(array)], [name]))
-    return list(zip(flat.schema.names, flat.columns, strict=True))
+    return flatten(pa.field(name, array.type), _as_cells(array))
 
 
 def _as_array(values: Any) -> Any:
     """A column as a NumPy array of plain values, or else as an Arrow array."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
+    values = values.to_numpy() if is_xarray(values) else values
     if np.isscalar(values) or values is None:
         return np.asarray(values)
     if isinstance(values, np.ndarray) and values.dtype != object:
         return values
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.tolist()
     if hasattr(values, "__dlpack__"):
         return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
     if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "biuf":
         return np.asarray(values)
     try:
         return pa.array(values, from_pandas=True)
-    except pa.ArrowException:  # Mixed types, such as 1, "0" and None: read them as a CSV would be.
-        return pa.array([None if cell is None else str(cell) for cell in values], pa.string())
+    except (pa.ArrowException, OverflowError):
+        # Mixed types, such as 1, "0" and None: read them as a CSV would be.
+        texts = [None if cell is None or cell is np.ma.masked else str(cell) for cell in values]
+        return pa.array(texts, pa.string())
 
 
 def _read_arrays(name: str, load: Callable[[], list[tuple[str, Any]]]) -> Table:
@@ -153,10 +208,11 @@ def _width(array: Any) -> int:
 
 def _as_cells(values: NDArray[Any] | pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(values, pa.ChunkedArray):
-        return values.combine_chunks()
+        values = values.combine_chunks()
     if not isinstance(values, np.ndarray):
-        return values
-    flat = from_numpy(values.reshape(-1))
+        return plain_cells(values)
+    valid = ~np.ma.getmaskarray(values).reshape(-1) if np.ma.isMaskedArray(values) else None
+    flat = from_numpy(np.asarray(values).reshape(-1), valid)
     return (
         flat
         if len(flat) == len(values)

@@ -1,7 +1,8 @@
 """Find the header of a CSV file or a sheet, among titles and units, and detect a row of totals."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import pairwise
 from math import isfinite
 from statistics import median_high
 
@@ -9,6 +10,9 @@ from crossent.errors import TableError
 from crossent.literals import is_missing, parse_number
 
 Row = Sequence[str]
+
+PADDING = ' \t\ufeff"'
+"""What may surround a name in a second file's header, whose byte order mark hides its quotes."""
 
 _TOTALS = re.compile(r"(?i)((grand )?totals?|sum|averages?|avg|mean|overall):?")
 _SYMBOL = (
@@ -57,12 +61,51 @@ def find_header(rows: Sequence[Row]) -> tuple[list[str], int]:
     return list(rows[index]), (below[0] if has_units else index) + 1
 
 
-def check_no_totals(where: str, header: Row, last: Row, above: Iterable[str]) -> None:
+def can_repeat(header: Row, head: Sequence[Row]) -> bool:
+    """Whether a row like the header could be anything but data. `head` is the first rows of data.
+
+    Names that are all numbers are data too. So is the name of a lone column, as in spam and ham
+    under `spam`, if it comes first or twice running.
+    """
+    names = bare_cells(header)
+    if len(names) != 1:
+        return _count_numbers(names) < len(names)
+    is_name = [True, *(bare_cells(row) == names for row in head if count_filled(row))]
+    return not _is_number(names[0]) and not any(map(all, pairwise(is_name)))
+
+
+def repeats_header(where: str, header: Row, row: Row, head: Sequence[Row]) -> bool:
+    """Whether a row is the header again, as `cat` leaves it. If that is unclear, raise."""
+    names, cells = bare_cells(header), bare_cells(row)
+    if sorted(names) != sorted(cells) or not can_repeat(header, head):
+        return False
+    if names != cells:
+        raise TableError(
+            f"{where} is the header again, with the columns in another order. "
+            "Give the files one by one instead of joining them"
+        )
+    if len(names) > 1 or 2 * sum(map(_count_numbers, head)) >= sum(map(count_filled, head)):
+        return True
+    raise TableError(
+        f"{where} is {names[0]!r}, which is also the name of the only column. If it is the header "
+        "again, delete it. If it is a value, rename the column"
+    )
+
+
+def bare_cells(row: Row) -> list[str]:
+    """The cells that hold something, without their `PADDING`."""
+    return [bare for cell in row if (bare := cell.strip(PADDING))]
+
+
+def check_no_totals(where: str, header: Row, last: Row, above: Row) -> None:
     """Raise if a table's last row sums up the others, and so would be scored as one of them.
 
-    A word that also names a column, or stands `above` in the first one, is a label.
+    A word that also names a column, or stands `above` in the first one, is a label. So is any
+    word in a lone column of text, which has nothing to sum.
     """
     word = last[0].strip()
+    if len(header) == 1 and 2 * _count_numbers(above) <= len(above):
+        return
     if _TOTALS.fullmatch(word) and not any(
         word.lower() in text.lower() for text in (*header, *above)
     ):
@@ -121,6 +164,7 @@ def _follows_notes(rows: Sequence[Row], index: int, first: int) -> bool:
     return (
         not count_filled(rows[index - 1])
         and not _count_numbers(rows[index])
+        and sorted(bare_cells(rows[index])) != sorted(bare_cells(rows[first]))
         and any(_count_numbers(row) for row in below)
         and not any(_is_data(row) for row in above)
         and not any(cell and is_missing(cell) for cell in map(str.strip, rows[index]))

@@ -1,12 +1,11 @@
 """Open a file or a data frame as a table. A file's format is detected from its magic bytes."""
 
 import codecs
-import glob
+import errno
 import lzma
 import os
-import re
-import shutil
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,29 +15,59 @@ from typing import IO, Any, TypeAlias
 import pyarrow as pa
 
 from crossent.errors import CrossentError, TableError, parameter
-from crossent.files import input_name, scratch_copy, scratch_file
+from crossent.files import input_name, open_input, scratch_file
 from crossent.tables.delimited import read_delimited
-from crossent.tables.formats import PARQUET_MAGIC, read_json, read_parquet, read_workbook
+from crossent.tables.formats import ARROW_STREAM_MAGIC, PARQUET_MAGIC, read_feather, read_parquet
 from crossent.tables.frames import is_dask_frame, read_dask_frame, read_frame, read_npy, read_npz
-from crossent.tables.table import Batch, Table, concatenate
+from crossent.tables.json_records import JSON_START, ONE_LINE_TABLE, read_json
+from crossent.tables.lines import CHUNK_BYTES, LimitedLines
+from crossent.tables.paths import find_files, table_name
+from crossent.tables.sheets import read_workbook
+from crossent.tables.table import Batch, Table, concatenate, with_constants
 
 Source: TypeAlias = Any
 """A path, a glob, `-` for standard input, a list of those, a data frame, a dict or an array."""
 
 # Arrow and DuckDB decompress these as they read. Any other is decompressed to a file first.
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
-_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
+_READERS = {
+    b"\x93NUMPY": read_npy,
+    b"ARROW1\0\0": read_feather,
+    ARROW_STREAM_MAGIC: read_feather,
+    b"\xd0\xcf\x11\xe0": read_workbook,  # The OLE container of .xls.
+}
+_ZIP_MAGIC = b"PK\x03\x04"
+_UNSUPPORTED = {
+    b"FEA1": "Feather version 1",
+    b"Obj\x01": "Avro",
+    b"SQLite format": "a SQLite database",
+    b"\x89HDF": "HDF5",
+    b"\x80\x04\x95": "a pickle",
+    b"\x80\x05\x95": "a pickle",
+    b"\x04\x22\x4d\x18": "compressed with LZ4",
+    b"7z\xbc\xaf": "a 7-Zip archive",
+}
 
 
-def open_table(source: Source, *, encoding: str | None = None, name: str = "the data") -> Table:
+def open_table(
+    source: Source,
+    *,
+    encoding: str | None = None,
+    name: str = "the data",
+    known_column: str | None = None,
+) -> Table:
     """Open the table in a file, in several files with the same columns, or in a data frame.
 
     Args:
         source: A path, a glob, `-` for standard input, or a list of those; or a pandas, Polars,
             Arrow or Dask frame, a dict of columns, a list of records or an array. Files may be CSV,
-            TSV or JSON Lines (all three also compressed), Parquet, spreadsheets, `.npy` or `.npz`.
+            TSV or JSON Lines (all three also compressed), Parquet, Feather, spreadsheets, `.npy` or
+            `.npz`. A folder is its `part-*` files, and those in folders such as `day=…`, which
+            give a column.
         encoding: The encoding of text files. The default is UTF-8.
         name: What errors call a source that is not a file.
+        known_column: A column that the table must have. If the first line of a text file is this
+            name alone, each further line is one cell, whatever punctuation it holds.
 
     Returns:
         A table, whose rows are read each time that they are asked for.
@@ -50,53 +79,22 @@ def open_table(source: Source, *, encoding: str | None = None, name: str = "the 
         >>> open_table({"rain": [1, 0], "prob": [0.8, 0.3]}).columns
         ('rain', 'prob')
     """
-    paths = find_files(source)
-    if paths is None:
+    files = find_files(source)
+    if files is None:
         return read_dask_frame(name, source) if is_dask_frame(source) else read_frame(name, source)
-    tables = [open_file(path, encoding) for path in paths]
-    return tables[0] if len(tables) == 1 else concatenate(table_name(paths), tables)
-
-
-def find_files(source: Source) -> list[str] | None:
-    """The files that a source names, in order, or None if it is data."""
-    patterns = [source] if isinstance(source, str | os.PathLike) else source
-    if not _are_paths(patterns):
-        return None
-    paths = [path for pattern in patterns for path in _expand(os.fspath(pattern))]
-    # Spark leaves empty parts and markers among its files.
-    return [p for p in paths if not os.path.isfile(p) or os.path.getsize(p)] or paths
-
-
-def table_name(paths: Sequence[str]) -> str:
-    """What errors call the table in some files."""
-    return paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
-
-
-def _are_paths(items: Any) -> bool:
-    return (
-        isinstance(items, list | tuple)
-        and len(items) > 0
-        and all(isinstance(item, str | os.PathLike) for item in items)
-    )
-
-
-def _expand(pattern: str) -> list[str]:
-    """The files that a pattern names, with part-2 before part-10."""
-    pattern = os.path.expanduser(pattern)
-    if glob.glob(parts := os.path.join(glob.escape(pattern), "part[-.]*")):
-        return _expand(parts)  # A table as Spark or Dask saves it.
-    if os.path.isdir(pattern):
-        raise TableError(f"{pattern} is a folder. Name its files, as in {Path(pattern, '*.csv')}")
-    if pattern == "-" or os.path.exists(pattern):
-        return [pattern]
-    names = [name for name in glob.glob(pattern, recursive=True) if os.path.isfile(name)]
-    if not names:
-        raise TableError(f"there is no file {pattern}")
-    return sorted(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
+    tables = [
+        with_constants(open_file(file.name, encoding, known_column=known_column), file.partition)
+        for file in files
+    ]
+    return tables[0] if len(tables) == 1 else concatenate(table_name(files), tables)
 
 
 def open_file(
-    name: str, encoding: str | None, location: str | None = None, rows: range | None = None
+    name: str,
+    encoding: str | None,
+    location: str | None = None,
+    rows: range | None = None,
+    known_column: str | None = None,
 ) -> Table:
     """Open one file, which errors call `name`, at `location` if that differs.
 
@@ -110,18 +108,23 @@ def open_file(
             yield from batches if rows is None else _select_rows(batches, rows)
 
     def copy(stream: IO[bytes]) -> Path:
-        """Copy a decompressed or transcoded stream to a file, which Arrow and DuckDB can read."""
+        """Copy a piped, unpacked or transcoded stream to a file, for Arrow and DuckDB to read."""
         path = scratch_file(owner=read)
         with path.open("wb") as file:
-            shutil.copyfileobj(stream, file)
+            file.write(start := stream.read(200))
+            is_binary = start.startswith((PARQUET_MAGIC, _ZIP_MAGIC, *_READERS))
+            rest = stream if is_binary or ONE_LINE_TABLE.match(start) else LimitedLines(stream)
+            while chunk := rest.read(CHUNK_BYTES):
+                file.write(chunk)
         return path
 
     with table_errors(shown):
         if name != "-" and os.path.isfile(location):
             path = Path(location)
         else:
-            path = scratch_copy("-" if name == "-" else location, owner=read)
-        table = _read_file(shown, path, encoding, copy, rows)
+            with open_input("-" if name == "-" else location) as stream:
+                path = copy(stream)
+        table = _read_file(shown, path, encoding, copy, known_column, rows)
     return replace(table, read=read, files=() if name == "-" else (Path(name),))
 
 
@@ -139,40 +142,49 @@ def _read_file(
     path: Path,
     encoding: str | None,
     copy: Callable[[IO[bytes]], Path],
+    known_column: str | None,
     rows: range | None = None,
 ) -> Table:
+    def unpacked(stream: IO[bytes]) -> Table:
+        with stream:
+            return _read_file(name, copy(stream), encoding, copy, known_column)
+
     with path.open("rb") as file:
-        magic = file.read(10)
+        magic = file.read(16)
     if magic.startswith(PARQUET_MAGIC):
         return read_parquet(name, path, rows)
-    if magic.startswith(b"\x93NUMPY"):
-        return read_npy(name, path)
-    if magic.startswith(b"\xd0\xcf\x11\xe0"):  # The OLE container of .xls.
-        return read_workbook(name, path)
-    if magic.startswith(b"PK\x03\x04"):
+    for prefix, reader in _READERS.items():
+        if magic.startswith(prefix):
+            return reader(name, path)
+    for prefix, kind in _UNSUPPORTED.items():
+        if magic.startswith(prefix):
+            raise ValueError(f"it is {kind}. Save the table as Parquet or CSV")
+    if magic.startswith(_ZIP_MAGIC):
         with zipfile.ZipFile(path) as archive:
             members = [m for m in archive.namelist() if not m.startswith("__MACOSX")]
             if all(member.endswith(".npy") for member in members):
                 return read_npz(name, path)
             if len(members) > 1:
                 return read_workbook(name, path)
-            return _read_file(name, copy(archive.open(members[0])), encoding, copy)
+            try:
+                member = archive.open(members[0])
+            except RuntimeError as error:  # It has a password, or a rare kind of compression.
+                raise ValueError(f"{error}. Unpack it first") from error
+            return unpacked(member)
     if magic.startswith(b"\xfd7zXZ"):
-        with lzma.open(path) as stream:
-            return _read_file(name, copy(stream), encoding, copy)
-    if magic.startswith(b"BZh") and magic.endswith(b"1AY&SY"):
-        with pa.input_stream(path, "bz2") as stream:
-            return _read_file(name, copy(stream), encoding, copy)
+        return unpacked(lzma.open(path))
+    if magic.startswith(b"BZh") and magic[4:10] == b"1AY&SY":
+        return unpacked(pa.input_stream(path, "bz2"))
     compression = next((c for prefix, c in _CODECS.items() if magic.startswith(prefix)), None)
     if encoding and codecs.lookup(encoding).name != "utf-8":
         with pa.input_stream(path, compression) as stream:
             path, compression = copy(pa.transcoding_input_stream(stream, encoding, "utf-8")), None
     with pa.input_stream(path, compression) as stream:
-        json = _JSON.match(stream.read(200))
+        json = JSON_START.match(stream.read(200))
     if not json:
-        return read_delimited(name, lambda: pa.input_stream(path, compression))
+        return read_delimited(name, lambda: pa.input_stream(path, compression), known_column)
     if json[1]:  # DuckDB cannot read past a byte order mark.
-        return _read_file(name, path, "utf-8-sig", copy)
+        return _read_file(name, path, "utf-8-sig", copy, known_column)
     return read_json(name, path, compression)
 
 
@@ -197,7 +209,11 @@ def table_errors(name: str) -> Iterator[None]:
         LookupError,
         ValueError,
         lzma.LZMAError,
+        pa.ArrowException,
+        zlib.error,
         zipfile.BadZipFile,
     ) as error:
         reason = getattr(error, "strerror", None) or error
+        if getattr(error, "errno", None) == errno.ENOSPC:
+            reason = "the temporary folder, where it is copied, is full"
         raise TableError(f"cannot read {name}: {reason}") from error

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from crossent.errors import TableError
 from crossent.literals import is_missing
+from crossent.tables.buffers import from_texts
 from crossent.tables.columns import Column, hash64, plain_numbers
 
 HEAD_ROWS = 2000
@@ -211,7 +212,25 @@ def concatenate(name: str, tables: Sequence[Table]) -> Table:
     def batches(columns: Sequence[str]) -> Iterator[Batch]:
         return renumber(batch for table in tables for batch in table.read(columns))
 
-    return Table(name, first.columns, batches, tuple(f for table in tables for f in table.files))
+    files = tuple(file for table in tables for file in table.files)
+    return Table(name, first.columns, batches, files, frozenset().union(*(t.mixed for t in tables)))
+
+
+def with_constants(table: Table, constants: Iterable[tuple[str, str]]) -> Table:
+    """The table with further columns, each of one value, unless it has columns of those names."""
+    added = {key: from_texts([value]) for key, value in constants if key not in table.columns}
+    if not added:
+        return table
+
+    def read(columns: Sequence[str]) -> Iterator[Batch]:
+        for batch in table.read([key for key in columns if key not in added] or table.columns[:1]):
+            found = batch.columns | {
+                key: Column(key, pa.repeat(added[key][0], len(batch)), table.name, batch.rows)
+                for key in added.keys() & columns
+            }
+            yield replace(batch, columns={key: found[key] for key in columns})
+
+    return replace(table, columns=(*table.columns, *added), read=read)
 
 
 def check_same_columns(table: Table, first: Table) -> Table:
