@@ -46,4 +46,6 @@ def test_rotary_frequencies_are_the_only_float_buffers_of_gpt2_and_llama():
 
 
 def test_a_snapshots_folder_is_named_after_its_commit():
-    assert internals.resolve_revision(DEFAULT_MODEL, DEFAULT_REVISION) == DEFAULT_REVISION
+    found = internals.find_file(DEFAULT_MODEL, "config.json", DEFAULT_REVISION)
+    assert found.parent.name == DEFAULT_REVISION
+    assert internals.find_file(str(found.parent), "absent.json", None) is None

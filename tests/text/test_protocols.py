@@ -1,5 +1,6 @@
 """Windows and totals, against each model's own logits."""
 
+import copy
 import math
 
 import pytest
@@ -73,6 +74,28 @@ def test_rolling_equals_lm_eval():
     )
 
 
+@pytest.mark.parametrize("kind", ["bytes", "pieces"])
+def test_a_continuation_costs_what_lm_evals_loglikelihood_says(kind):
+    harness = pytest.importorskip("lm_eval.models.huggingface")
+    from lm_eval.api.instance import Instance
+
+    pairs = [("the cat", " sat"), ("the cat ", "sat"), ("the cat\n", "12345"), ("", "the mat.")]
+    pairs, lm = [*pairs, (prose(60), " on")], model("llama", kind=kind)
+    requests = [Instance("loglikelihood", {}, pair, 0) for pair in pairs]
+    theirs = harness.HFLM(lm, tokenizer=tokenizer(kind), max_length=32).loglikelihood(requests)
+    ours = [-each.total for each in score(pairs, lm, kind).documents]
+    assert ours == pytest.approx([total for total, _ in theirs], rel=1e-5)
+
+
+def test_nothing_comes_before_a_chat_template():
+    chatty = copy.deepcopy(tokenizer())
+    chatty.chat_template = "{% for m in messages %}</s>{{ m.content }}{% endfor %}"
+    ids = chatty.encode("</s>the cat")
+    result = text.score(LM, "</s>the cat", tokenizer=chatty, special_tokens=True)
+    expected = surprises(log_probabilities(LM, ids[:-1]), ids[1:]).sum().item()
+    assert (result.tokens, result.total) == (len(ids) - 1, pytest.approx(expected, rel=1e-5))
+
+
 def test_figures_are_summed_first_and_divided_last():
     texts = ["a", TEXT]
     totals = [rolling_total(LM, ids_of(each)) for each in texts]
@@ -127,8 +150,8 @@ def test_a_string_like_a_special_token_is_plain_text_unless_asked():
 @pytest.mark.parametrize("words", [2, 100])
 def test_only_a_continuation_is_scored_and_a_long_prompt_is_cut_on_the_left(words, protocol):
     prompt, continuation = prose(words) + " on", " the mat"
-    start, width = ([0], 33) if protocol == "rolling" else ([], 32)
-    ids, count = (start + ids_of(prompt + continuation))[-width:], len(ids_of(continuation))
+    width = 33 if protocol == "rolling" else 32
+    ids, count = ids_of(prompt + continuation)[-width:], len(ids_of(continuation))
     expected = surprises(log_probabilities(LM, ids[:-1]), ids[1:])[-count:].sum().item()
     result = score([(prompt, continuation), (prompt, "")], protocol=protocol)
     assert (result.tokens, result.bytes, result.empty_documents) == (count, 8, 1)

@@ -59,6 +59,10 @@ def text(
         str | None,
         value_option("--against", "NAME", "Compare with another model: KL and difference."),
     ] = None,
+    against_tokenizer: Annotated[
+        str | None,
+        value_option("--against-tokenizer", "NAME", "The other model's, if it has none."),
+    ] = None,
     against_dtype: Annotated[
         str | None,
         value_option("--against-dtype", "TYPE", "The other model's type, if not --dtype."),
@@ -88,8 +92,10 @@ def text(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Say how well a language model predicts a text, in numbers that can be compared."""
-    models = (Path(name).expanduser() for name in (model, tokenizer, against) if name)
-    read = [*files, *filter(Path.is_dir, models)]
+    models = (
+        Path(name).expanduser() for name in (model, tokenizer, against, against_tokenizer) if name
+    )
+    read = [*files, *filter(Path.exists, models)]
     inputs = [f"{glob.escape(str(file))}/**" if file.is_dir() else file for file in read]
     output = Output(json, html, out, inputs, others=[tokens, words])
     from crossent.text import score
@@ -101,6 +107,7 @@ def text(
         tokenizer=tokenizer,
         protocol=protocol,
         against=against,
+        against_tokenizer=against_tokenizer,
         against_dtype=against_dtype,
         context=context,
         stride=stride,

@@ -1,6 +1,7 @@
-"""The parts of Transformers that it does not document: caches, layers, buffers and Hub files."""
+"""What Transformers and Accelerate do not document: caches, layers, buffers and Hub files."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,31 @@ import torch
 from torch import Tensor, nn
 from transformers.activations import NewGELUActivation
 from transformers.cache_utils import Cache, CacheLayerMixin, DynamicLayer
-from transformers.utils import cached_file
+from transformers.utils import cached_file, quantization_config
 
 
-def resolve_revision(name: str, revision: str | None) -> str:
-    """The commit that a revision of a model on the Hub refers to, even offline."""
-    # The Hub's cache names each snapshot's folder after its commit.
-    return Path(cached_file(name, "config.json", revision=revision)).parent.name
+def find_file(name: str, file: str, revision: str | None) -> Path | None:
+    """A file of a folder or of a model on the Hub, even offline, or None if there is none."""
+    found = cached_file(name, file, revision=revision, _raise_exceptions_for_missing_entries=False)
+    return Path(found) if found else None
+
+
+def gguf_options() -> dict[str, Any]:
+    """Keywords that unpack a GGUF file's weights. Newer versions may fetch a kernel otherwise."""
+    config = getattr(quantization_config, "GgufConfig", None)
+    return {"quantization_config": config(dequantize=True)} if config else {}
+
+
+@contextmanager
+def without_mixed_precision(model: nn.Module) -> Iterator[None]:
+    """Set aside the autocast that Accelerate puts round `forward`, and that training leaves on."""
+    tables = [vars(each) for each in model.modules() if "_original_forward" in vars(each)]
+    with ExitStack() as undo:
+        for table in tables:
+            if "forward" in table:
+                undo.callback(table.update, forward=table["forward"])
+                table["forward"] = table["_original_forward"]
+        yield
 
 
 def is_unfused_gelu(module: nn.Module) -> bool:

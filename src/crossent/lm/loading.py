@@ -1,16 +1,18 @@
-"""Load models and tokenizers from the Hub, a folder or memory. No pickle or remote code runs."""
+"""Load models and tokenizers from the Hub, files or memory. No pickle or remote code runs."""
 
-import copy
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import transformers
 
-from crossent.errors import CrossentError, first_line, parameter
-from crossent.internals.transformers import resolve_revision
+from crossent.errors import CrossentError, first_line, import_extra, parameter
+from crossent.internals.transformers import find_file, gguf_options
+from crossent.lm.weights import converted, set_compute_dtype
 from crossent.report import listed
 
 DTYPES = ("float32", "bfloat16", "float16", "float64")
@@ -23,106 +25,161 @@ class LoadedModel(NamedTuple):
     name: str
     revision: str | None
     source: str | None
+    is_gguf: bool = False
 
 
 def load_model(model: Any, device: Any, dtype: Any) -> LoadedModel:
-    """Load a model by name or from a folder, by default in float32 on the best device.
+    """Load a model by name, folder or GGUF file, by default in float32 on the best device.
 
     A model in memory is used as it is, or copied if `device` or `dtype` would change it.
     """
     device, dtype = _device(device), _dtype(dtype)
     if isinstance(model, str | os.PathLike):
         best = torch.accelerator.current_accelerator(check_available=True)
-        return _from_files(os.fspath(model), device or best, dtype or torch.float32)
+        loaded = _from_files(os.fspath(model), dtype or torch.float32)
+        set_compute_dtype(loaded.module, dtype or torch.float32)
+        if device or best:
+            with _load_errors(f"the model {loaded.name} on {device or best}"):
+                loaded.module.to(device or best)
+        return loaded
     if not isinstance(model, torch.nn.Module) or not hasattr(model, "config"):
         raise CrossentError(
             f"model must be a name, a folder or a Transformers model, not {type(model).__name__}"
         )
     source = getattr(model.config, "name_or_path", "") or None
-    return LoadedModel(
-        _converted(model, device, dtype), source or type(model).__name__, None, source
-    )
+    name = source or type(model).__name__
+    _refuse_other_kinds(name, model.config, [type(model).__name__])
+    return LoadedModel(converted(model, device, dtype), name, None, source)
 
 
-def tokenizer_of(loaded: LoadedModel, chosen: Any) -> Any:
-    """The tokenizer that the caller chose, or else the model's own."""
+def tokenizer_of(loaded: LoadedModel, chosen: Any, option: str = "tokenizer") -> Any:
+    """The tokenizer that the caller chose with the parameter `option`, or else the model's own."""
+    advice = "Name one with " + parameter(option)
     if chosen is None and loaded.source is None:
-        raise CrossentError(
-            f"this {loaded.name} has no name to find its tokenizer by. Pass "
-            + parameter("tokenizer")
-            + ", or for a model to compare with, "
-            + parameter("against_tokenizer")
-        )
-    return load_tokenizer(loaded.source if chosen is None else chosen)
-
-
-def load_tokenizer(tokenizer: Any) -> Any:
+        raise CrossentError(f"this {loaded.name} has no name to find its tokenizer by. " + advice)
+    tokenizer = loaded.source if chosen is None else chosen
     if not isinstance(tokenizer, str | os.PathLike):
         if not hasattr(tokenizer, "all_special_tokens"):
             raise CrossentError(
-                "tokenizer must be a name, a folder or a Transformers tokenizer, not "
+                parameter(option)
+                + " must be a name, a folder or a Transformers tokenizer, not "
                 + type(tokenizer).__name__
             )
         return tokenizer
-    name, revision = _parse_source(os.fspath(tokenizer))
+    try:
+        return _load_tokenizer(os.fspath(tokenizer))
+    except CrossentError as error:
+        raise CrossentError(str(error).rstrip(". ") + ". " + advice) from error
+
+
+def _load_tokenizer(source: str) -> Any:
+    name, revision = parse_source(source)
     with _load_errors(f"the tokenizer of {name}"):
-        loaded = transformers.AutoTokenizer.from_pretrained(
-            name, revision=revision, trust_remote_code=False
-        )
+        where, options = _location(name, revision)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(where, **options)
     # Given only a model's configuration, Transformers makes a tokenizer with no vocabulary.
-    if not loaded("a", add_special_tokens=False)["input_ids"] or loaded.vocab_size < 8:
-        raise CrossentError(f"{name} has no tokenizer. Name one with " + parameter("tokenizer"))
-    return loaded
+    if not tokenizer("a", add_special_tokens=False)["input_ids"] or tokenizer.vocab_size < 8:
+        raise CrossentError(f"{name} has no tokenizer")
+    return tokenizer
 
 
-def _from_files(source: str, device: torch.device | None, dtype: torch.dtype) -> LoadedModel:
-    name, revision = _parse_source(source)
+def _location(name: str, revision: str | None) -> tuple[str, dict[str, Any]]:
+    """The first argument of `from_pretrained`, and the keywords that go with it."""
+    if os.path.isfile(name):
+        path = Path(name).absolute()
+        return str(path.parent), {"gguf_file": path.name, "trust_remote_code": False}
+    return name, {"revision": revision, "trust_remote_code": False}
+
+
+def _from_files(source: str, dtype: torch.dtype) -> LoadedModel:
+    name, revision = parse_source(source)
+    is_gguf = os.path.isfile(name)
+    if is_gguf:
+        import_extra("gguf", "gguf")
+        import_extra("accelerate", "gguf")
     with _load_errors(f"the model {name}"):
-        if not os.path.isdir(name):
-            revision = resolve_revision(name, revision)
-        module, info = transformers.AutoModelForCausalLM.from_pretrained(
-            name,
-            revision=revision,
-            dtype=dtype,
-            use_safetensors=True,
-            trust_remote_code=False,
-            output_loading_info=True,
+        if not is_gguf:
+            settings = find_file(name, "config.json", revision)
+            adapter = None if settings else find_file(name, "adapter_config.json", revision)
+            if not (found := settings or adapter):
+                raise CrossentError(f"{name} is not a model: it has no config.json")
+            # The Hub's cache names each snapshot's folder after its commit.
+            revision = None if os.path.isdir(name) else found.parent.name
+            if adapter:
+                return _with_adapter(name, revision, adapter, dtype)
+        where, options = _location(name, revision)
+        config = transformers.AutoConfig.from_pretrained(where, **options)
+        _refuse_other_kinds(name, config, config.architectures or [])
+        options |= gguf_options() if is_gguf else {"use_safetensors": True}
+        module, info = _auto_class(config).from_pretrained(
+            where, dtype=dtype, output_loading_info=True, **options
         )
     if missing := sorted(info["missing_keys"]):
         raise CrossentError(
             f"{name} is not a whole causal model: it has no weights for {listed(missing, 3)}"
         )
-    pinned = f"{name}@{revision}" if revision else name
-    return LoadedModel(module.to(device) if device else module, name, revision, pinned)
+    return LoadedModel(module, name, revision, _pinned(name, revision), is_gguf)
 
 
-def _parse_source(source: str) -> tuple[str, str | None]:
-    """The folder or Hub name, and the revision of NAME@REVISION if there is one."""
+def _pinned(name: str, revision: str | None) -> str:
+    return f"{name}@{revision}" if revision else name
+
+
+def _auto_class(config: Any) -> Any:
+    """A vision-language model is causal too, when it is given only text."""
+    has_vision = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    if has_vision and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
+
+
+def _with_adapter(name: str, revision: str | None, file: Path, dtype: torch.dtype) -> LoadedModel:
+    """A PEFT adapter on its base model, whose tokenizer it takes unless it has its own."""
+    peft, settings = import_extra("peft", "peft"), json.loads(file.read_text("utf-8"))
+    if not find_file(name, "adapter_model.safetensors", revision):
+        raise CrossentError(f"{name} has no adapter_model.safetensors, and pickles are not loaded")
+    if not (source := settings.get("base_model_name_or_path")):
+        raise CrossentError(f"{file} does not name the base model, in base_model_name_or_path")
+    try:
+        base = _from_files(_pinned(source, settings.get("revision")), dtype)
+    except CrossentError as error:
+        raise CrossentError(f"{name} is an adapter for {source}, but " + error.message) from error
+    module = peft.PeftModel.from_pretrained(base.module, str(file.parent))
+    has_tokenizer = find_file(name, "tokenizer_config.json", revision)
+    return LoadedModel(
+        module, name, revision, _pinned(name, revision) if has_tokenizer else base.source
+    )
+
+
+def _refuse_other_kinds(name: str, config: Any, classes: list[str]) -> None:
+    if getattr(config, "is_encoder_decoder", False):
+        kind = "an encoder–decoder model, which predicts one text from another"
+    elif any(each.endswith("ForMaskedLM") for each in classes) or (
+        type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+        and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    ):
+        kind = "a masked model, which sees the text on both sides of a token"
+    else:
+        return
+    raise CrossentError(f"{name} is {kind}. Use a causal language model, such as GPT-2 or Llama")
+
+
+def parse_source(source: str) -> tuple[str, str | None]:
+    """The folder, GGUF file or Hub name, and the revision of NAME@REVISION if there is one."""
     path = os.path.expanduser(source)
-    if os.path.isdir(path):
+    is_gguf = path.lower().endswith(".gguf")
+    if os.path.isdir(path) or (is_gguf and os.path.isfile(path)):
         return path, None
     if os.path.isfile(path):
-        raise CrossentError(f"{source} is a file. Name the folder that the model was saved in")
-    if os.path.isabs(path) or path.startswith("."):
-        raise CrossentError(f"there is no folder {source}")
+        raise CrossentError(
+            f"{source} is a file. Name the folder that the model was saved in, or a .gguf file"
+        )
+    if os.path.isabs(path) or path.startswith(".") or is_gguf:
+        raise CrossentError(f"there is no {'file' if is_gguf else 'folder'} {source}")
     name, _, revision = source.partition("@")
     if os.path.isdir(name):
         raise CrossentError(f"{name} is a folder, which has no revisions. Drop @{revision}")
     return name, revision or None
-
-
-def _converted(model: Any, device: torch.device | None, dtype: torch.dtype | None) -> Any:
-    """The caller's model, or a copy if it has to change."""
-    moves = device is not None and torch.empty(0, device=device).device != model.device
-    types = {each.dtype for each in model.parameters() if each.is_floating_point()}
-    if not moves and (dtype is None or types <= {dtype}):
-        return model
-    model = copy.deepcopy(model).to(device)
-    # Buffers keep their type, as in `from_pretrained`: rotary frequencies need full precision.
-    for weights in model.parameters():
-        if weights.is_floating_point():
-            weights.data = weights.data.to(dtype)
-    return model
 
 
 def _device(device: Any) -> torch.device | None:
@@ -148,5 +205,7 @@ def _load_errors(what: str) -> Iterator[None]:
     """Turn any error from loading into a one-line `CrossentError`."""
     try:
         yield
+    except CrossentError:
+        raise
     except Exception as error:  # Transformers, the hub and safetensors share no base class.
         raise CrossentError(f"cannot load {what}: {first_line(error)}") from error

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -81,6 +82,18 @@ class Tokenizer:
         """A token to put before a text, chosen as lm-eval does."""
         choices = self.backend.bos_token_id, self.backend.eos_token_id, self.added_start_id
         return next((each for each in choices if each is not None), None)
+
+    @cached_property
+    def opening_ids(self) -> frozenset[int]:
+        """The special tokens that need nothing before them: the start, and a chat's first."""
+        ids = {self.start_id, self.added_start_id}
+        with suppress(Exception):  # There may be no template, and one can raise anything.
+            chat = self.backend.apply_chat_template(
+                [{"role": "user", "content": "a"}], tokenize=False
+            )
+            if self.special_strings.match(chat):
+                ids.add(self.backend(chat, add_special_tokens=False)["input_ids"][0])
+        return frozenset(each for each in ids if each is not None)
 
     @cached_property
     def unknown_id(self) -> int | None:

@@ -20,7 +20,8 @@ from crossent.cluster.tasks import Cluster, Future
 from crossent.cluster.worker import gap_in_heap, stop_if_cancelled, worker_threads
 from crossent.errors import CrossentError
 from crossent.lm.loading import LoadedModel
-from crossent.lm.model import LanguageModel, ModelInfo
+from crossent.lm.model import LanguageModel
+from crossent.lm.source import ModelInfo
 from crossent.report.progress import progress_bar
 from crossent.tables.database import one_thread
 from crossent.tables.distributed import SharedFile

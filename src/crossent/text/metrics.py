@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from crossent.lm.model import ModelInfo
+from crossent.lm.source import ModelInfo
 from crossent.stats.intervals import Interval
 
 

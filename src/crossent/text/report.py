@@ -7,7 +7,7 @@ from math import isnan
 
 import numpy as np
 
-from crossent.lm.model import ModelInfo
+from crossent.lm.source import ModelInfo
 from crossent.report import (
     MAX_ROWS,
     AnnotatedText,
@@ -138,7 +138,10 @@ def _notes(score: TextMetrics) -> Iterator[Note]:
 def _described(model: ModelInfo) -> str:
     revision = f" at revision {model.revision[:12]}" if model.revision else ""
     route = "" if model.head else ", scored from its own logits"
-    return f"{model.name}{revision}, {model.dtype} on {model.device}{route}"
+    weights = f", quantised by {model.quantization}" if model.quantization else ""
+    if model.quantization == "GGUF":
+        weights = ". This measures the file's quantised weights, and not llama.cpp's arithmetic"
+    return f"{model.name}{revision}, {model.dtype} on {model.device}{route}{weights}"
 
 
 def _divergences(against: Comparison, percentiles: dict[str, float], unit: Unit) -> Iterator[Table]:

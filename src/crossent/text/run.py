@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from crossent.errors import CrossentError, check_count, parameter
 from crossent.lm.loading import LoadedModel, load_model, tokenizer_of
-from crossent.lm.model import LanguageModel, validated
+from crossent.lm.model import LanguageModel
 from crossent.lm.tokenizer import Tokenizer
+from crossent.lm.validation import validated
 from crossent.report import listed
 from crossent.text.corpus import Chunk
 from crossent.text.scorer import WHOLE_DOCUMENT, Scorer
@@ -63,7 +64,7 @@ def build_scorers(
     loaded, model = load(ours, options.device)
     models, tokenizer = [model], _tokenizer(ours, loaded, options)
     if theirs:
-        against, model = load(theirs, options.device or loaded.module.device)
+        against, model = load(theirs, options.device or model.device)
         models.append(model)
     context = _context(options.context, models)
     scorer = _scorer(models[0], tokenizer, context, options)
@@ -73,7 +74,7 @@ def build_scorers(
         return [scorer]
     same_size = models[0].vocab_size == models[1].vocab_size
     try:
-        other = _tokenizer(theirs, against, options)
+        other = _tokenizer(theirs, against, options, "against_tokenizer")
     except CrossentError:
         # A checkpoint is often saved without the tokenizer that it shares with its original.
         if theirs.tokenizer is not None or not same_size:
@@ -84,8 +85,10 @@ def build_scorers(
     return [scorer, _scorer(models[1], other, context, options)]
 
 
-def _tokenizer(spec: ModelSpec, loaded: LoadedModel, options: TextOptions) -> Tokenizer:
-    return Tokenizer(tokenizer_of(loaded, spec.tokenizer), options.special_tokens)
+def _tokenizer(
+    spec: ModelSpec, loaded: LoadedModel, options: TextOptions, name: str = "tokenizer"
+) -> Tokenizer:
+    return Tokenizer(tokenizer_of(loaded, spec.tokenizer, name), options.special_tokens)
 
 
 def _context(asked: int | None, models: list[LanguageModel]) -> int:
@@ -115,7 +118,9 @@ def _scorer(
             + parameter("protocol", "hf")
             + ", which leaves the first token unscored"
         )
-    protocol = Protocol(options.protocol, context, stride, start)
+    protocol = Protocol(
+        options.protocol, context, stride, start, tokenizer.added_start_id, tokenizer.opening_ids
+    )
     return Scorer(model, tokenizer, protocol, options.batch_size)
 
 

@@ -114,6 +114,8 @@ class Scorer:
     def _fits(self, count: int, length: int, filled: int) -> bool:
         if self.batch_size:
             return count <= self.batch_size
+        if not all(model.batch_invariant for model in self.models):
+            return False
         limit = CPU_BATCH_TOKENS if self._on_cpu else ACCELERATOR_BATCH_TOKENS
         if not all(model.layer for model in self.models):
             limit = self._rows_at_once
@@ -127,7 +129,7 @@ class Scorer:
             ids[row, : len(window.ids)] = window.ids
             wanted[row, len(window.ids) - window.rows : len(window.ids)] = True
         self._check_token_id(int(ids.max()))
-        with torch.no_grad(), without_autocast(self.model.module.device):
+        with torch.no_grad(), without_autocast(self.model.device):
             figures = self._field_values(
                 *map(torch.tensor, (ids[:, :-1], wanted[:, 1:], ids[wanted]))
             )
@@ -177,7 +179,7 @@ class Scorer:
 
     @property
     def _on_cpu(self) -> bool:
-        return bool(self.model.module.device.type == "cpu")
+        return bool(self.model.device.type == "cpu")
 
     @property
     def _rows_at_once(self) -> int:

@@ -59,6 +59,13 @@ def text_of(tokens: Tokens) -> str:
     return "".join(tokens["text"])
 
 
+class _Prompt(NamedTuple):
+    """A prompt's length, and how many of its characters are not scored."""
+
+    length: int
+    unscored: int
+
+
 @dataclass
 class _Buffer:
     """The text from `offset` on, and how much of it has already been yielded."""
@@ -76,11 +83,14 @@ def tokenize(chunks: Iterable[Chunk], tokenizer: Tokenizer) -> Iterator[Tokens]:
     next chunk, and as many that were already yielded stay in front of them as context. Tokens that
     lie wholly in the prompt are marked as not scored.
     """
-    buffer, prompt, retry_at = _Buffer(), 0, 0
+    buffer, prompt, retry_at = _Buffer(), _Prompt(0, 0), 0
     for chunk in chunks:
         if chunk.prompt and not chunk.text:
             return
-        prompt += len(chunk.prompt)
+        if chunk.prompt:
+            # As in lm-eval, white space at a prompt's end is scored. A chat's is its template's.
+            unscored = chunk.prompt if tokenizer.special_tokens else chunk.prompt.rstrip()
+            prompt = _Prompt(len(chunk.prompt), len(unscored))
         buffer.text += chunk.prompt + chunk.text
         if len(buffer.text) < retry_at and not chunk.last:
             continue
@@ -115,16 +125,16 @@ def _cut_buffer(
 
 
 def _records(
-    buffer: _Buffer, encoding: Encoding, stop: int, prompt: int, tokenizer: Tokenizer
+    buffer: _Buffer, encoding: Encoding, stop: int, prompt: _Prompt, tokenizer: Tokenizer
 ) -> Tokens:
     text, new = buffer.text, slice(buffer.done_tokens, stop)
     bounds = np.concatenate([[buffer.done_characters], encoding.ends[new]])
-    past_prompt = np.maximum(bounds, prompt - buffer.offset)
+    past_prompt = np.maximum(bounds, prompt.length - buffer.offset)
     tokens = np.zeros(len(bounds) - 1, TOKEN)
     tokens["id"], tokens["start"] = encoding.ids[new], buffer.offset + bounds[:-1]
     tokens["text"] = [text[start:end] for start, end in pairwise(bounds.tolist())]
     tokens["bytes"] = [len(text[a:b].encode()) for a, b in pairwise(past_prompt.tolist())]
-    tokens["scored"] = buffer.offset + bounds[1:] > (prompt or -1)
+    tokens["scored"] = buffer.offset + bounds[1:] > (prompt.unscored or -1)
     specials = [match.start() for match in tokenizer.special_strings.finditer(text)]
     tokens["special_strings"] = np.diff(np.searchsorted(specials, bounds))
     return tokens
@@ -136,12 +146,15 @@ class Protocol:
 
     A `rolling` window feeds the model `context` tokens and predicts one more, and the last window
     is extended to the left until full. An `hf` window has `context` tokens; the last is short.
+    A prompt comes after `prompt_start` instead, and nothing comes before one of the `openers`.
     """
 
     name: str
     context: int
     stride: int
     start: int | None
+    prompt_start: int | None = None
+    openers: frozenset[int] = frozenset()
 
     @property
     def width(self) -> int:
@@ -166,10 +179,10 @@ def windows(pieces: Iterable[Tokens], protocol: Protocol) -> Iterator[Window]:
     pending = _through_prompt(pieces)
     if not len(pending):
         return
-    seen = np.array([protocol.start] * (protocol.start is not None), np.int64)
-    if pending["id"][0] == protocol.start and pending["special_strings"][0]:
-        # The text has its own start token, as a chat template gives it.
-        seen, pending["scored"][0] = seen[:0], False
+    start = protocol.start if pending["scored"][0] else protocol.prompt_start
+    if pending["special_strings"][0] and pending["id"][0] in protocol.openers:
+        start, pending["scored"][0] = None, False
+    seen = np.array([start] * (start is not None), np.int64)
     # A prompt that is too long for the first window keeps at least half of it.
     prompt = int(pending["scored"].argmax())
     step = max(protocol.width - len(seen), prompt + min(protocol.stride, protocol.context // 2))

@@ -244,7 +244,7 @@ def test_a_model_in_half_precision_writes_what_its_saved_weights_open(dtype, tmp
         (lambda: compress(context=129), "context= is 129, but .* reads at most 128 tokens"),
         (lambda: compress(context=9000), "the limit is 8,192"),
         (lambda: decompress(b"", batch_size=0.5), "batch_size= must be a whole number"),
-        (lambda: coding.compress(TEXT, trained()), "Pass tokenizer="),
+        (lambda: coding.compress(TEXT, trained()), "Name one with tokenizer="),
     ],
 )
 def test_bad_arguments(call, message):

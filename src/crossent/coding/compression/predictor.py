@@ -22,9 +22,9 @@ from crossent.coding.compression.tokenizer import LosslessTokenizer
 from crossent.errors import CompressionError, first_line, parameter
 from crossent.internals.transformers import cache_bytes, find_caches, preallocate
 from crossent.lm.acceleration import Linear, accelerated
-from crossent.lm.model import LanguageModel
+from crossent.lm.model import LanguageModel, inference
 from crossent.torch import products
-from crossent.torch.probing import trial, without_autocast
+from crossent.torch.probing import without_autocast
 
 MAX_DRIFT = TOLERANCE / 4
 # One perturbed pass only samples what other machines may do, so its limit is tighter.
@@ -111,7 +111,7 @@ class Predictor:
         self, length: int, linear: Linear = products.linear
     ) -> Iterator["IncrementalModel"]:
         module = self.model.module
-        with strict_float32(module.device), trial(module), accelerated(module, linear):
+        with strict_float32(module.device), inference(module), accelerated(module, linear):
             yield IncrementalModel(module, length)
 
     def _probabilities(self, logits: Tensor) -> NDArray[np.float32]:
