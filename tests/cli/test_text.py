@@ -115,6 +115,7 @@ def test_a_prompt_field_is_not_scored(tiny, folder, monkeypatch):
         ("cat.txt --context 33", "--context is 33"),
         ("cat.txt --dtype int8", "--dtype must be float32"),
         ("cat.txt --encoding ascii", "as in --encoding cp1252 or --encoding utf-16"),
+        ("cat.txt -o out.csv", "-o writes the report, which is not a table"),
         ("cat.txt --tokens cat.txt", "it is an input"),
         (". --html cat.txt", "it is an input"),
         ("cat.txt --tokens a.csv --words a.csv", "two outputs"),

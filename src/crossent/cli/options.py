@@ -72,6 +72,11 @@ class Output:
     def __post_init__(self) -> None:
         if self.json and self.dot:
             raise CrossentError("the output is either --json or --dot. Give one of the two.")
+        if self.format in ("csv", "tsv", "parquet", "xlsx"):
+            raise CrossentError(
+                f"-o writes the report, which is not a table, so it cannot be {self.out}. "
+                "Name a .json, .html or .txt file; --help lists any options that write rows."
+            )
         paths = [path for path in (self.html, self.out, *self.others) if path and str(path) != "-"]
         for index, path in enumerate(paths):
             check_output(path, filter(None, self.inputs))
