@@ -30,7 +30,7 @@ def _low_limit(monkeypatch):
 )
 @pytest.mark.parametrize(
     "start",
-    ["", "label,p\n" + "cat,1\n" * 300, '{"p": "', '{"p": {"a": "', '{"p": 1}\n{"p": "'],
+    ["", "label,p\n" + "cat,1\n" * 300, '{"p": "', '{"p": {"0": "', '{"p": 1}\n{"p": "'],
     ids=["first", "later", "JSON", "nested", "later JSON"],
 )
 def test_a_line_past_the_limit_is_refused(tmp_path, compress, start):
@@ -53,4 +53,4 @@ def test_a_json_table_on_one_line_may_be_longer(tmp_path, orient):
 
 def test_an_object_in_an_array_has_the_limit_too(tmp_path):
     with pytest.raises(TableError, match="a JSON object is longer than the limit"):
-        open_table(saved(tmp_path, json.dumps([{"p": "x" * 40_000_000}])))
+        open_table(saved(tmp_path, json.dumps([{"p": "x," * 20_000_000}])))

@@ -16,12 +16,18 @@ from crossent.tables.frames import read_arrow, read_frame
 from crossent.tables.table import Table, batch_rows
 
 JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
-ONE_LINE_TABLE = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*\{\s*"|\{\s*"[^"]*"\s*:\s*\{\s*"\d+")')
-"""The start of an array of objects, or of numbered columns, whose line may have any length."""
+_ARRAY = re.compile(rb'(\xef\xbb\xbf)?\s*\[\s*\{\s*"')
+_NUMBERED_COLUMNS = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"[^"]*"\s*:\s*\{\s*"\d+"')
 MAX_KEYS = 2048
 """An object with more keys than this, over all rows, stays as text and gives no columns."""
 # DuckDB's memory, as measured: for each byte of the longest object, and for each column.
 _MEMORY_PER_BYTE, _MEMORY_PER_COLUMN = 32, 1 << 18
+
+
+def line_ends(start: bytes) -> bytes:
+    """The bytes that end a line of a file. A whole JSON table may be one line, so commas count."""
+    is_table = _ARRAY.match(start) or _NUMBERED_COLUMNS.match(start)
+    return lines.LINE_ENDS + (b"," if is_table else b"")
 
 
 def read_json(name: str, path: Path, compression: str | None) -> Table:
@@ -31,22 +37,16 @@ def read_json(name: str, path: Path, compression: str | None) -> Table:
     the file too.
     """
     with pa.input_stream(path, compression) as file:
-        one_line = ONE_LINE_TABLE.match(file.read(200))
-    if one_line:
-        longest = min(lines.MAX_LINE_BYTES, 1 << 62 if compression else path.stat().st_size)
-    else:
-        with pa.input_stream(path, compression) as file:
-            lines.read_to_end(limited := lines.LimitedLines(file))
-        longest = limited.longest
+        start = file.read(200)
+    with pa.input_stream(path, compression) as file:
+        last = lines.read_to_end(limited := lines.LimitedLines(file, line_ends(start)))
+    if _ARRAY.match(start) and last != b"]":
+        raise EOFError("the JSON array is cut short")
     if frame := _read_column_oriented(path, compression):
         return read_frame(name, frame)
-    table = _read_objects(name, path, compression, longest)
-    if one_line:
-        with pa.input_stream(path, compression) as file:
-            is_closed = lines.read_to_end(file) == b"]"
-        if b"[" in one_line[0].partition(b"{")[0] and not is_closed:
-            raise EOFError("the JSON array is cut short")
-    return table
+    # Where the objects of an array end is not known, so any may be as long as the file.
+    longest = limited.longest if line_ends(start) == lines.LINE_ENDS else limited.size
+    return _read_objects(name, path, compression, min(longest, lines.MAX_LINE_BYTES))
 
 
 def _read_objects(name: str, path: Path, compression: str | None, longest: int) -> Table:

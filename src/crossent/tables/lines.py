@@ -6,6 +6,7 @@ from typing import IO
 
 MAX_LINE_BYTES = 1 << 26
 CHUNK_BYTES = 1 << 20
+LINE_ENDS = b"\n\r"
 
 
 def too_long(what: str = "a line") -> ValueError:
@@ -19,25 +20,30 @@ def too_long(what: str = "a line") -> ValueError:
 class LimitedLines(io.RawIOBase):
     """A binary stream that raises a `ValueError` as soon as one of its lines passes the limit.
 
+    Each of `ends` ends a line.
+
     Attributes:
         longest: The length in bytes of the longest line so far, to within a chunk.
+        size: How many bytes have been read.
     """
 
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self._current, self.longest = stream, 0, 0
+    def __init__(self, stream: IO[bytes], ends: bytes = LINE_ENDS) -> None:
+        self._stream, self._ends = stream, ends
+        self._current = self.longest = self.size = 0
 
     def readable(self) -> bool:
         return True
 
     def read(self, size: int = -1) -> bytes:
         chunk = self._stream.read(CHUNK_BYTES if size < 0 else min(size, CHUNK_BYTES))
-        ends = [end for end in (chunk.find(b"\n"), chunk.find(b"\r")) if end >= 0]
+        self.size += len(chunk)
+        ends = [end for end in map(chunk.find, self._ends) if end >= 0]
         self._current += min(ends, default=len(chunk))
         self.longest = max(self.longest, self._current)
         if self.longest > MAX_LINE_BYTES:
             raise too_long()
         if ends:
-            self._current = len(chunk) - 1 - max(chunk.rfind(b"\n"), chunk.rfind(b"\r"))
+            self._current = len(chunk) - 1 - max(map(chunk.rfind, self._ends))
         return chunk
 
 
@@ -47,7 +53,7 @@ def text_lines(stream: IO[bytes]) -> Iterator[str]:
         yield from io.TextIOWrapper(LimitedLines(stream), "utf-8", newline="")  # type: ignore[type-var]
 
 
-def read_to_end(stream: IO[bytes] | LimitedLines) -> bytes:
+def read_to_end(stream: LimitedLines) -> bytes:
     """Read a stream for its errors, such as compression cut short. Give its last visible byte."""
     last = b""
     while chunk := stream.read(CHUNK_BYTES):

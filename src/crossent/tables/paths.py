@@ -33,10 +33,10 @@ def find_files(source: Any) -> list[File] | None:
 
     Only the folders that tell the files apart, or lie within a folder named, give columns.
     """
-    patterns = [source] if isinstance(source, str | os.PathLike) else source
-    if not _are_paths(patterns):
+    given = [source] if isinstance(source, str | os.PathLike) else source
+    if not _are_paths(given):
         return None
-    patterns = [os.path.expanduser(os.fsdecode(pattern)) for pattern in patterns]
+    patterns = [os.path.expanduser(os.fsdecode(pattern)) for pattern in given]
     names = [name for pattern in patterns for name in _expand(pattern)]
     names = [name for name in names if not _is_empty_part(name)] or names
     paths = [Path(os.path.abspath(name)) for name in names]

@@ -19,7 +19,7 @@ from crossent.files import input_name, open_input, scratch_file
 from crossent.tables.delimited import read_delimited
 from crossent.tables.formats import ARROW_STREAM_MAGIC, PARQUET_MAGIC, read_feather, read_parquet
 from crossent.tables.frames import is_dask_frame, read_dask_frame, read_frame, read_npy, read_npz
-from crossent.tables.json_records import JSON_START, ONE_LINE_TABLE, read_json
+from crossent.tables.json_records import JSON_START, line_ends, read_json
 from crossent.tables.lines import CHUNK_BYTES, LimitedLines
 from crossent.tables.paths import find_files, table_name
 from crossent.tables.sheets import read_workbook
@@ -113,7 +113,7 @@ def open_file(
         with path.open("wb") as file:
             file.write(start := stream.read(200))
             is_binary = start.startswith((PARQUET_MAGIC, _ZIP_MAGIC, *_READERS))
-            rest = stream if is_binary or ONE_LINE_TABLE.match(start) else LimitedLines(stream)
+            rest = stream if is_binary else LimitedLines(stream, line_ends(start))
             while chunk := rest.read(CHUNK_BYTES):
                 file.write(chunk)
         return path
