@@ -28,6 +28,7 @@ nav:
       - On a GPU: cuda.md
       - Benchmarks: benchmarks.md
   - Background:
+      - Calibration: calibration.md
       - Numerics: numerics.md
       - The compressed format: format.md
       - Architecture: architecture.md

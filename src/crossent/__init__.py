@@ -36,7 +36,7 @@ from crossent.measures import (
 )
 
 if TYPE_CHECKING:
-    from crossent.scoring import Score, score
+    from crossent.scoring import Recalibration, Score, score
 
 __all__ = [
     "CompressionError",
@@ -47,6 +47,7 @@ __all__ = [
     "LabelError",
     "Logits",
     "MissingExtraError",
+    "Recalibration",
     "Score",
     "ShapeError",
     "TableError",
@@ -68,7 +69,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Load the parts with heavy dependencies when they are first used."""
-    if name in ("Score", "score"):
+    if name in ("Recalibration", "Score", "score"):
         return getattr(importlib.import_module("crossent.scoring"), name)
     if name in ("coding", "text", "torch"):
         return importlib.import_module(f"crossent.{name}")

@@ -26,7 +26,6 @@ from crossent.scoring.summary import MAX_CLUSTERS
 from crossent.stats.intervals import Floats, Interval
 from crossent.units import BITS, NATS, Percent, Unit, counted, number
 
-_MIN_ROWS_FOR_CALIBRATION = 30
 _TERMINAL_ROWS = 4
 _RELIABILITY_BINS = 10
 _HISTOGRAM_BINS = 30
@@ -35,6 +34,7 @@ _DIAGNOSES = {
     "overconfident": "The model is overconfident",
     "underconfident": "The model is underconfident",
     "biased": "The model expects some classes too often",
+    "distorted": "The probabilities are distorted",
     "backwards": "The probabilities point the wrong way",
 }
 
@@ -136,7 +136,7 @@ def _impossible(score: Score) -> str:
 def _calibration(score: Score) -> str:
     calibration = score.calibration
     saving, after = (_amount(score, x) for x in (calibration.miscalibration, calibration.after))
-    if score.rows < _MIN_ROWS_FOR_CALIBRATION:
+    if calibration.verdict == "unknown":
         return "There are too few rows to judge calibration."
     if calibration.verdict == "calibrated":
         return (

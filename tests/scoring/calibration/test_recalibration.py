@@ -15,9 +15,9 @@ def test_the_recalibration_takes_every_form_and_never_gives_0_or_1():
     better = recalibrate(sharp.p)
     assert Case(case.y, better).losses.mean() == pytest.approx(result.calibration.after, abs=0.01)
     assert recalibrate(Logits(np.log(sharp.p) + 5)) == pytest.approx(better)
-    assert recalibrate(pd.DataFrame(sharp.p, columns=ANIMALS).iloc[:, [1, 2, 0]]) == pytest.approx(
-        better[:, [1, 2, 0]]
-    )
+    assert recalibrate(
+        pd.DataFrame(sharp.p, columns=ANIMALS).iloc[:, [1, 2, 0]]
+    ).to_numpy() == pytest.approx(better[:, [1, 2, 0]])
     assert 0 < recalibrate([1, 0, 0]).min() < recalibrate([1, 0, 0]).max() < 1
     assert "overconfident" in report(result)
     with pytest.raises(CrossentError, match="3 classes"):

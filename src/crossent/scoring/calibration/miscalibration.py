@@ -1,55 +1,37 @@
 """Split a loss into what a recalibration saves on held-out rows, and what remains."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from math import exp, inf, isfinite, log
-from typing import Literal, Self
+from math import isfinite, sqrt
+from statistics import fmean
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from crossent.distributions import Logits
-from crossent.measures import cross_entropy, surprise
-from crossent.scoring.calibration.recalibration import MIN_LOG_PROBABILITY, Recalibration, smoothed
-from crossent.scoring.calibration.regression import SoftmaxRegression
+from crossent.measures import surprise
+from crossent.scoring.calibration.fitting import Problem
+from crossent.scoring.calibration.recalibration import smoothed
+from crossent.scoring.calibration.verdict import (
+    MIN_ROWS,
+    Calibration,
+    Evidence,
+    find_miscount,
+    judge,
+)
 from crossent.stats.intervals import Floats
 from crossent.stats.rankings import Highest
 from crossent.stats.sampling import finish_sample
 from crossent.tables.columns import hash64
 
+__all__ = ["Calibration", "Sample", "measure_calibration"]
+
 FOLDS = 5
-# Standard deviations of the priors, wide enough to matter only when the rows are few.
-_INVERSE_TEMPERATURE_PRIOR, _FLOOR_SHIFT_PRIOR = 2.0, 3.0
-# The lowest forecast is taken for a step of a coarse scale if this share of the rows has it.
-_MIN_FLOOR_SHARE = 0.02
-# A model is called miscalibrated if recalibration saves this many nats over all held-out rows,
-# and this share of the loss.
-_MIN_TOTAL_SAVING, _MIN_RELATIVE_SAVING = 2.0, 0.002
-
-Verdict = Literal["calibrated", "overconfident", "underconfident", "biased", "backwards"]
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """The split of the loss: cross-entropy = `miscalibration` + `after`, in the score's unit.
-
-    Each row is recalibrated by a fit to the other four of five folds, so that a calibrated model is
-    not blamed for noise.
-
-    Attributes:
-        miscalibration: What recalibration saves, which is never below 0.
-        after: The loss that remains after recalibration.
-        verdict: `"calibrated"` if the saving is under 0.2% of the loss, or under 2 nats over all
-            held-out rows. Otherwise `"overconfident"` (temperature above 1), `"underconfident"`,
-            `"biased"` (the biases matter but the temperature does not) or `"backwards"`.
-        recalibration: The map, fitted to all the sampled rows.
-        sampled_rows: How many rows were used: at most 50,000, or 2 million probabilities.
-    """
-
-    miscalibration: float
-    after: float
-    verdict: Verdict
-    recalibration: Recalibration
-    sampled_rows: int
+# On few rows the luck of the split matters, so it is repeated, for up to this many probabilities.
+_REPEATED_VALUES, _MAX_REPEATS = 12_000, 4
+# Curves are used only if they save this many nats more than a temperature, over all held-out rows.
+_MIN_CURVE_SAVING = 1.0
 
 
 @dataclass(frozen=True)
@@ -94,107 +76,110 @@ class Sample:
 
 
 def measure_calibration(
-    sample: Sample, forecast: Floats | Logits, classes: tuple[str, ...], loss: float
+    sample: Sample,
+    forecast: Floats | Logits,
+    classes: tuple[str, ...],
+    loss: float,
+    *,
+    columns: tuple[str | None, ...] = (),
+    counts: tuple[Floats, Floats] | None = None,
 ) -> tuple[Calibration, Floats]:
-    """Split the table's mean `loss`, in nats, given the `forecast` for the sampled rows.
+    """Split the table's mean loss, and say what is wrong.
 
-    The second result has those rows' held-out recalibrated probabilities, of shape (rows, classes).
+    Args:
+        sample: The rows to fit and to hold out.
+        forecast: Their probabilities or logits, of shape (rows, classes).
+        classes: The names of the classes.
+        loss: The whole table's mean loss, in nats.
+        columns: The name of each class's column, or None if it has none, for the map to remember.
+        counts: How many rows of each class the model expects, and how many there are, in the whole
+            table and by weight. Without these, they are estimated from the sample.
+
+    Returns:
+        The split, in nats, and the sampled rows' held-out recalibrated probabilities.
     """
-    log_q = np.ascontiguousarray(-surprise(forecast).T)
-    log_floor, imputed = _find_floor(log_q)
-    regression, parameters = _fit(_regression(sample, log_q, log_floor, imputed))
-    held_out = smoothed(_cross_validate(regression, parameters, sample).T)
+    log_q = -surprise(forecast)
+    q = np.exp(log_q)
+    _, cluster = np.unique(sample.cluster, return_inverse=True)
+    rows, variances = _effective_rows(sample, q, cluster)
+    repeats = []
+    for folds in _splits(sample, q, cluster, classes):
+        problem = Problem(
+            classes,
+            [log_q.T.take(fold, axis=1) for fold in folds],
+            [sample.truth.T.take(fold, axis=1).astype(np.float32) for fold in folds],
+            [rows * sample.weight[fold] for fold in folds],
+        )
+        repeats.append(problem.candidates())
+    unchanged, scaled, curved = (
+        replace(each[-1], loss=fmean(candidate.loss for candidate in each))
+        for each in zip(*repeats, strict=True)
+    )
+    best = min(unchanged, scaled, key=lambda candidate: candidate.loss)
+    best = curved if curved.loss < best.loss - _MIN_CURVE_SAVING else best
+    held_out = np.empty(q.shape)
+    for fold, probabilities in zip(folds, best.held_out, strict=True):
+        held_out[fold] = probabilities.T
 
-    after = sample.mean(cross_entropy(sample.truth, held_out))
+    after = best.loss / rows
     if isfinite(loss):
         # A ratio estimator: the sampling errors of `after` and `before` largely cancel.
         before = sample.mean(sample.loss)
-        after = loss * min(after / before, 1.0) if before else loss
-    inverse_temperature = parameters[0]
-    floor_shift = parameters[1] if len(regression.features) > 1 else 0.0
-    biases = parameters[len(regression.features) :]
-    recalibration = Recalibration(
-        classes,
-        temperature=float(1 / inverse_temperature) if inverse_temperature else inf,
-        biases=tuple((biases - biases.mean()).tolist()),
-        floor=exp(log_floor),
-        floor_logit=float(inverse_temperature * imputed + floor_shift),
+        is_same = not before or best is unchanged
+        after = loss if is_same else loss * min(after / before, 1.0)
+    shares = np.einsum("nk,n", q, sample.weight), np.einsum("nk,n", sample.truth, sample.weight)
+    miscount = find_miscount(classes, shares, variances / rows, float(sample.copies.sum()), counts)
+    evidence = Evidence(
+        loss,
+        after,
+        rows=min(rows, len(sample)) if len(folds) == FOLDS else 0,
+        rare_rows=rows * (1 - shares[1].max()),
+        saving=(loss - after) * rows,
+        needs_curves=scaled.loss - best.loss > unchanged.loss - scaled.loss,
     )
-    effective_rows = min(regression.weight.sum(), len(np.unique(sample.cluster)))
-    verdict = _verdict(loss, after, inverse_temperature, effective_rows)
-    return Calibration(loss - after, after, verdict, recalibration, len(sample)), held_out
+    verdict = judge(evidence, problem, miscount)
+    calibration = Calibration(
+        loss - after,
+        after,
+        verdict,
+        replace(best.recalibration, columns=columns),
+        len(sample),
+        None if verdict in ("calibrated", "unknown") else miscount,
+    )
+    return calibration, smoothed(held_out)
 
 
-def _find_floor(log_q: Floats) -> tuple[float, float]:
-    """The log-probability at or below which forecasts are censored, and the one to impute there.
+def _splits(
+    sample: Sample, q: Floats, cluster: NDArray[np.intp], classes: tuple[str, ...]
+) -> Iterator[list[NDArray[np.intp]]]:
+    """Splits into folds. A cluster stays in one, and the order of the rows plays no part."""
+    mix = np.sqrt(np.argsort(np.argsort(classes)) + 2.0)
+    content = np.einsum("nk,k", q, mix) + sqrt(2) * np.einsum("nk,k", sample.truth, mix)
+    order = np.argsort(content + np.minimum(sample.loss, 1e3) / np.pi + sample.weight * len(q))
+    # Each cluster is numbered by the place of its first row in that order, and then shuffled.
+    _, first = np.unique(cluster[order], return_index=True)
+    fold_of = np.empty(len(first), np.intp)
+    repeats = min(_REPEATED_VALUES // q.size, _MAX_REPEATS) if len(q) >= MIN_ROWS else 0
+    for repeat in range(max(repeats, 1)):
+        fold_of[np.argsort(hash64(first + repeat * len(q)))] = np.arange(len(first)) % FOLDS
+        folds = fold_of[cluster[order]]
+        yield [order[folds == fold] for fold in range(min(FOLDS, len(first)))]
 
-    A forecast of 0, or the lowest step of a coarse scale, stands for everything below some point,
-    so a temperature does not suit it. Zero is imputed as half the smallest other forecast.
+
+def _effective_rows(sample: Sample, q: Floats, cluster: NDArray[np.intp]) -> tuple[float, Floats]:
+    """How many independent rows of equal weight would tell as much, and each class's variance.
+
+    This is Kish's formula with each row counted by its residual, since the sample keeps the costly
+    rows for certain, divided by the clusters' design effect.
     """
-    lowest = float(log_q.min())
-    min_share = max(_MIN_FLOOR_SHARE, 10 / log_q.shape[1])
-    if lowest > -inf and np.mean((log_q <= lowest + 1e-6).any(axis=0)) > min_share:
-        return lowest + 1e-6, max(lowest, MIN_LOG_PROBABILITY)
-    lowest_finite = log_q.min(where=log_q > -inf, initial=-log(2))
-    return -inf, max(lowest_finite - log(2), MIN_LOG_PROBABILITY)
-
-
-def _regression(
-    sample: Sample, log_q: Floats, log_floor: float, imputed: float
-) -> SoftmaxRegression:
-    """The problem with its biases held at 0. Forecasts at the floor get an indicator feature."""
-    at_floor = log_q <= log_floor
-    features = np.array([np.maximum(log_q, imputed), at_floor][: 1 + at_floor.any()], dtype=float)
-    deviations = np.array([_INVERSE_TEMPERATURE_PRIOR, _FLOOR_SHIFT_PRIOR][: len(features)])
-    precision = np.append(deviations**-2, np.full(len(log_q), 1e12))
-    prior_mean = np.zeros(len(precision))
-    prior_mean[0] = 1
-    # Scaled to sum to Kish's effective sample size, so that the prior gets its due weight.
-    weight = sample.weight / np.sum(sample.weight**2)
-    return SoftmaxRegression(features, sample.truth.T, weight, prior_mean, precision)
-
-
-def _fit(regression: SoftmaxRegression) -> tuple[SoftmaxRegression, Floats]:
-    """Fit the temperature, and then the biases too, under an empirical Bayes prior.
-
-    With many classes and few rows for each, free biases would overfit. Their prior variance is
-    estimated from how far the classes' total residuals exceed chance.
-    """
-    start = regression.prior_mean.copy()
-    start[0] = 1 / max(1.0, regression.predict(start)[1] / regression.weight.sum() / 10)
-    parameters = regression.fit(start)
-    q, _ = regression.predict(parameters)
-    residuals = (regression.truth - q) * regression.weight
-    excess = np.sum(residuals.sum(axis=1) ** 2) - np.sum(residuals**2)
-    curvature = np.sum(np.einsum("kn,n->k", q * (1 - q), regression.weight) ** 2)
-    variance = np.clip(excess / max(curvature, 1e-12), 1e-12, 25.0)
-    precision = regression.prior_precision.copy()
-    precision[len(regression.features) :] = 1 / variance
-    regression = replace(regression, prior_precision=precision)
-    return regression, regression.fit(parameters)
-
-
-def _cross_validate(regression: SoftmaxRegression, parameters: Floats, sample: Sample) -> Floats:
-    """Each row's probabilities under a fit to the other folds. A cluster stays in one fold."""
-    # Inverted, so that the folds are independent of the hash that drew the sample.
-    _, order = np.unique(hash64(~sample.cluster), return_inverse=True)
-    folds = order % FOLDS
-    held_out = np.empty_like(regression.truth)
-    for fold in range(min(FOLDS, order.max() + 1)):
-        test, train = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
-        fitted = regression.subset(train).fit(parameters)
-        held_out[:, test], _ = regression.subset(test).predict(fitted)
-    return held_out
-
-
-def _verdict(loss: float, after: float, inverse_temperature: float, rows: float) -> Verdict:
-    saving = loss - after
-    if isfinite(loss) and (
-        saving * rows < _MIN_TOTAL_SAVING or saving < _MIN_RELATIVE_SAVING * loss
-    ):
-        return "calibrated"
-    if inverse_temperature < -0.1:
-        return "backwards"
-    if inverse_temperature < 0.93 or not isfinite(loss):
-        return "overconfident"
-    return "underconfident" if inverse_temperature > 1.07 else "biased"
+    weight, residuals = sample.weight, sample.truth - q
+    squares = np.einsum("nk,nk->n", residuals, residuals) + 1e-9
+    rows = float(np.sum(weight * squares) / np.sum(weight**2 * squares))
+    variances = np.maximum(
+        np.einsum("nk,nk,n->k", residuals, residuals, weight), np.einsum("nk,n", q - q * q, weight)
+    )
+    if cluster.max() + 1 < len(cluster):
+        centred = (residuals - np.einsum("nk,n", residuals, weight)) * weight[:, None]
+        together = sum(np.sum(np.bincount(cluster, column) ** 2) for column in centred.T)
+        rows /= max(1.0, together / max(np.sum(centred**2), 1e-300))
+    return rows, variances
