@@ -115,6 +115,11 @@ def test_a_lone_column_that_is_known_keeps_every_line_whole(tmp_path, texts):
     assert open_table(path, known_column="text").texts("Text") == texts
 
 
+def test_a_row_of_totals_is_named_before_its_cells_are_found_wrong(tmp_path):
+    with pytest.raises(TableError, match=r"row 4 of .* starts with 'Total'"):
+        score(saved(tmp_path, "team,label,prob\na,1,0.5\nb,1,0.5\nc,0,0.5\nTotal,2,1.5\n"))
+
+
 def test_a_title_may_be_the_name_of_a_known_column(tmp_path):
     assert (
         len(open_table(saved(tmp_path, "Mass\n" + HEADER + ROWS), known_column="mass").columns) == 3

@@ -165,6 +165,8 @@ def _records(
     """
     count, first_cells = 0, list[str]()
     folded_row, has_real_line_ends = 0, False
+    # The last batch waits for the checks at the end, whose errors name the cause of any in it.
+    held: list[pa.RecordBatch] = []
     try:
         for records in _parse(open_stream, dialect):
             if isinstance(records, list):
@@ -180,14 +182,19 @@ def _records(
             if len(records):
                 count += len(records)
                 above = records.column(0)[: min(len(records) - 1, 200)]
-                first_cells, latest = first_cells or above.to_pylist(), records
-                yield records
-    except StrayQuoteError as error:
+                first_cells = first_cells or above.to_pylist()
+                yield from held
+                held = [records]
+    except (StrayQuoteError, TableError) as error:
+        yield from held
+        if isinstance(error, TableError):
+            raise
         raise stray_quote(f"row {count + 1} of {name}", error) from None
     if folded_row and not has_real_line_ends:
         raise stray_quote(f"row {folded_row} of {name}", "takes in lines that look like rows")
-    if count:
-        check_no_totals(f"row {count} of {name}", dialect.header, _row(latest, -1), first_cells)
+    for last in held:
+        check_no_totals(f"row {count} of {name}", dialect.header, _row(last, -1), first_cells)
+        yield last
 
 
 def _wrong_width(where: str, row: list[str], dialect: Dialect) -> TableError:
