@@ -1,6 +1,6 @@
 """Training on two gloo ranks of one thread each, over the loopback interface.
 
-python benchmarks/data_parallel.py [PART]     PART: group, ddp or fsdp
+python benchmarks/data_parallel.py [PART]     PART: group, vocabulary, ddp or fsdp
 """
 
 import os
@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from timing import duration, print_header, print_row, ratio
-from training import VOCABULARY, head_inputs, peak_memory_rise
+from training import VOCABULARY, eager, head_inputs, peak_memory_rise
 
 from crossent.torch import cross_entropy, linear_cross_entropy, patch
 
@@ -65,6 +65,47 @@ def group_costs():
     ]
     torch.testing.assert_close(calls[0](), calls[2]())
     return [*rows, ["`Head`, 256 × 768 × 50,257", *median_times(calls, 11)]]
+
+
+def split_vocabulary():
+    """The time and peak memory of both passes, for ours and then for `loss_parallel`."""
+    from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
+    from torch.distributed.tensor.parallel import loss_parallel
+
+    torch.manual_seed(0)
+    mesh, (hidden, weight, target) = (
+        init_device_mesh("cpu", (RANKS,)),
+        head_inputs(2048, torch.float32),
+    )
+    hidden, weight = (
+        distribute_tensor(each.detach(), mesh, [placement]).requires_grad_()
+        for each, placement in [(hidden, Replicate()), (weight, Shard(0))]
+    )
+
+    def compare(ours, theirs, *tensors):
+        def step(loss):
+            value = loss(*tensors, target)
+            gradient = torch.autograd.grad(value, tensors)[0]
+            gradient = gradient.redistribute(placements=tensors[0].placements)
+            return value.item(), gradient.to_local()[:4].clone()
+
+        def in_context():
+            with loss_parallel():
+                return step(theirs)
+
+        calls = [lambda: step(ours), in_context]
+        torch.testing.assert_close(calls[0](), calls[1](), rtol=1e-4, atol=1e-8)
+        return list(zip(median_times(calls, 3), map(peak_memory_rise, calls), strict=True))
+
+    logits = F.linear(hidden, weight).detach().requires_grad_()
+    return {
+        "logits 2,048 × 50,257": compare(cross_entropy, F.cross_entropy, logits),
+        "`Head`, 2,048 × 768 × 50,257": compare(linear_cross_entropy, eager, hidden, weight),
+    }
+
+
+def cell(seconds, peak, *others):
+    return f"{duration(seconds)}, {peak / 1e6:,.0f} MB"
 
 
 def ddp(model):
@@ -131,16 +172,19 @@ def main(part=""):
         print_header("Forward and backward, each rank", "`group=`", "without", "PyTorch, by hand")
         for name, *times in on_ranks(group_costs):
             print_row(name, *map(duration, times))
+    if part in "vocabulary":
+        print_header("Split by word, both passes, with gradients", "crossent", "`loss_parallel`")
+        for name, (ours, theirs) in on_ranks(split_vocabulary).items():
+            gains = ", ".join(ratio(b / a) for a, b in zip(ours, theirs, strict=True))
+            print_row(name, cell(*ours), f"{cell(*theirs)} ({gains})")
     wraps = [wrap for wrap in (ddp, fsdp) if part in wrap.__name__]
     if wraps:
         print_header("A step of DistilGPT-2, 8 × 256 tokens a rank", "with `patch`", "without")
     for wrap in wraps:
         ours, theirs = (on_ranks(model_step, wrap, patched) for patched in (True, False))
         torch.testing.assert_close(ours[2], theirs[2], rtol=1e-3, atol=0)
-        cells = [
-            f"{duration(seconds)}, {peak / 1e6:,.0f} MB" for seconds, peak, _ in (ours, theirs)
-        ]
-        print_row(wrap.__name__.upper(), cells[0], f"{cells[1]} ({ratio(theirs[0] / ours[0])})")
+        gain = ratio(theirs[0] / ours[0])
+        print_row(wrap.__name__.upper(), cell(*ours), f"{cell(*theirs)} ({gain})")
 
 
 if __name__ == "__main__":

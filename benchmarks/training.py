@@ -1,10 +1,13 @@
 """The training losses on the CPU, beside PyTorch's.
 
-python benchmarks/training.py [PART [DTYPE]]     PART: logits, head, small, memory or model
+python benchmarks/training.py [PART [DTYPE]]     PART: logits, head, js, binary, small, memory or
+                                                       model
 """
 
+import math
 import multiprocessing
 import sys
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -13,7 +16,14 @@ from timing import best_time, compare_times, duration, print_header, print_row, 
 
 import crossent
 from crossent import Logits
-from crossent.torch import cross_entropy, linear_cross_entropy, patch
+from crossent.torch import (
+    Head,
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    distillation_loss,
+    linear_cross_entropy,
+    patch,
+)
 
 VOCABULARY, HIDDEN_SIZE = 50_257, 768
 torch.manual_seed(0)
@@ -143,6 +153,65 @@ def memory(dtype):
     )
 
 
+def plain_js(student, teacher):
+    p, q = teacher.log_softmax(-1), student.log_softmax(-1)
+    mixture = torch.logaddexp(p, q) - math.log(2)
+    return (
+        sum(F.kl_div(mixture, each, reduction="batchmean", log_target=True) for each in (p, q)) / 2
+    )
+
+
+def distillation_step(way, on_logits, dtype):
+    """The time of both passes, their peak memory, and their results."""
+    torch.manual_seed(0)
+    hidden, weight, _ = head_inputs(1024, dtype)
+    taught = hidden.detach().roll(1, 0), weight.detach()
+    layer = Head if way != "eager" else F.linear
+    losses = {
+        "eager": plain_js,
+        "measure": lambda q, p: crossent.js_divergence(
+            *[z if isinstance(z, Head) else Logits(z) for z in (p, q)]
+        ).mean(),
+    }
+    loss = losses.get(way, lambda q, p: distillation_loss(q, teacher=p, direction=way))
+    if on_logits:
+        step = forward_backward(
+            loss, F.linear(hidden, weight).detach().requires_grad_(), F.linear(*taught)
+        )
+    else:
+        step = forward_backward(lambda *parts: loss(layer(*parts), layer(*taught)), hidden, weight)
+    answer = step()
+    return best_time(step, seconds=0, min_repeats=2), peak_memory_rise(step), answer
+
+
+def js(dtype):
+    ways = {"js": "JS", "measure": "`js_divergence`", "forward": "KL", "eager": "eager JS"}
+    for on_logits, name in [(False, "`Head`s, 1,024 × 768 × 50,257"), (True, "their logits")]:
+        found = {way: distillation_step(way, on_logits, dtype) for way in ways}
+        for way in ("js", "measure"):
+            rtol = 1e-3 if dtype == torch.float32 else 0.1
+            torch.testing.assert_close(found[way][2], found["eager"][2], rtol=rtol, atol=0)
+        cells = [
+            f"{ways[way]} {duration(t)}, {peak / 1e6:,.0f} MB"
+            for way, (t, peak, _) in found.items()
+        ]
+        print_row(f"distillation between {name}", "; ".join(cells[:-1]), cells[-1])
+
+
+def binary(dtype):
+    for shape in [(128, 10), (256, 1000), (1024, 1000), (4096, 4096), (2**24,)]:
+        z = torch.randn(shape, dtype=dtype, requires_grad=True)
+        target = torch.rand(shape).round().to(dtype)
+        for pos_weight in (None, torch.rand(shape[1:], dtype=dtype)):
+            ours, theirs = (
+                forward_backward(partial(loss, pos_weight=pos_weight), z, target)
+                for loss in (binary_cross_entropy_with_logits, F.binary_cross_entropy_with_logits)
+            )
+            name = "binary, " + " × ".join(f"{n:,}" for n in shape)
+            name += "" if pos_weight is None else ", `pos_weight`"
+            report(name, ours, {"eager": theirs}, dtype, seconds=0.2)
+
+
 def model_step(patched, dtype):
     import transformers
 
@@ -156,7 +225,7 @@ def model_step(patched, dtype):
         optimizer.zero_grad()
 
     step(tokens[:1, :8])
-    return peak_memory_rise(step), best_time(step, seconds=0, least=1)
+    return peak_memory_rise(step), best_time(step, seconds=0, min_repeats=1)
 
 
 def model(dtype):
@@ -172,7 +241,7 @@ def model(dtype):
 
 def main(part="", dtype="float32"):
     print_header(f"Work, {dtype}", "crossent", "PyTorch")
-    for benchmark in (logits, head, small, memory, model):
+    for benchmark in (logits, head, js, binary, small, memory, model):
         if part in benchmark.__name__:
             benchmark(getattr(torch, dtype))
 

@@ -15,7 +15,7 @@ import torch
 
 from crossent.distributions import is_readable
 from crossent.kernels.backends.autograd import gpu, launch
-from crossent.torch import losses
+from crossent.torch import binary, losses
 
 CHOSEN = os.environ.get("CROSSENT_DEVICE", "cpu")
 DEVICE = {"cpu": "cpu", "interpreter": "cpu", "reference": "cpu", "cuda": "cuda"}[CHOSEN]
@@ -32,6 +32,7 @@ def take_the_cpu_for_a_gpu(set_attribute=setattr, triton=True):
     set_attribute(gpu, "is_recent_nvidia", lambda device: triton)
     set_attribute(gpu, "_triton_works", {torch.device("cpu"): triton})
     set_attribute(losses, "_SMALL", -1)
+    set_attribute(binary, "_SMALL", -1)
     for name, module in list(sys.modules.items()):
         if name.startswith("crossent") and getattr(module, "is_readable", None) is is_readable:
             set_attribute(module, "is_readable", unreadable)
@@ -85,5 +86,5 @@ elif CHOSEN == "reference":
     take_the_cpu_for_a_gpu(triton=False)
 elif CHOSEN == "cuda":
     assert gpu.uses_triton(torch.device("cuda", 0)), "these tests need Triton and a recent GPU"
-    losses._SMALL_ON_CUDA = -1
+    losses._SMALL_ON_CUDA = binary._SMALL_ON_CUDA = -1
     torch.set_default_device("cuda")

@@ -35,3 +35,8 @@ def assert_same(ours, theirs, *tensors, rtol=1e-10, atol=1e-12):
 
 def kl(p_logits, q_logits):
     return (p_logits.softmax(-1) * (p_logits.log_softmax(-1) - q_logits.log_softmax(-1))).sum(-1)
+
+
+def js(p_logits, q_logits, beta):
+    mixture = (beta * p_logits.softmax(-1) + (1 - beta) * q_logits.softmax(-1)).log()
+    return beta * kl(p_logits, mixture) + (1 - beta) * kl(q_logits, mixture)

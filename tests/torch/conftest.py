@@ -2,7 +2,7 @@ import pytest
 from devices import AS_ON_A_GPU, CHOSEN
 
 from crossent.kernels import compile_from
-from crossent.torch import losses
+from crossent.torch import binary, losses
 
 # These run in process groups, which test_distributed.py starts.
 collect_ignore = ["on_ranks"]
@@ -38,6 +38,7 @@ def fitted_to_a_gpu(request, monkeypatch):
 def backend(request, monkeypatch):
     """Small tensors through our own operators: on NumPy, or compiled as large ones are."""
     monkeypatch.setattr(losses, "_SMALL", -1)
+    monkeypatch.setattr(binary, "_SMALL", -1)
     with compile_from(0 if request.param == "kernel" else float("inf")):
         yield
 

@@ -23,10 +23,15 @@ pytestmark = pytest.mark.skipif(
 @pytest.mark.parametrize(
     ("ranks", "files", "cases"),
     [
-        (2, ["losses", "patching", "trainer"], ""),
-        (3, ["losses", "patching"], "losses or test_fsdp or (test_ddp and options0)"),
+        (2, ["losses", "vocabulary", "patching", "trainer"], ""),
+        (
+            3,
+            ["losses", "vocabulary", "patching"],
+            "losses or vocabulary or test_fsdp or (test_ddp and options0)",
+        ),
+        (4, ["vocabulary"], "test_with_a_group"),
     ],
-    ids=["two ranks", "three ranks"],
+    ids=["two ranks", "three ranks", "two by two"],
 )
 def test_a_world_agrees_with_one_process(ranks, files, cases):
     paths = [ROOT / f"tests/torch/on_ranks/{name}.py" for name in files]

@@ -5,7 +5,7 @@ from math import inf
 import pytest
 import torch
 import torch.nn.functional as F
-from training import assert_same, kl, labels, random, with_gradients
+from training import assert_same, js, kl, labels, random, with_gradients
 
 from crossent import CrossentError
 from crossent.torch import Head, TopK, distillation_loss, token_stats
@@ -21,10 +21,12 @@ def tiled(hidden, weight):
 
 
 def directed(direction, teacher, student):
+    if direction == "js":
+        return js(teacher, student, 0.5)
     return kl(teacher, student) if direction == "forward" else kl(student, teacher)
 
 
-@pytest.mark.parametrize("direction", ["forward", "reverse"])
+@pytest.mark.parametrize("direction", ["forward", "reverse", "js"])
 @pytest.mark.parametrize(
     ("student", "teacher"), [(F.linear, F.linear), (tiled, tiled), (F.linear, tiled)]
 )
@@ -53,7 +55,7 @@ def test_token_stats_without_target_or_teacher_and_with_masked_logits(backend):
     assert gradient.abs().max() < 1e-15
 
 
-@pytest.mark.parametrize("direction", ["forward", "reverse"])
+@pytest.mark.parametrize("direction", ["forward", "reverse", "js"])
 @pytest.mark.parametrize("logits", [F.linear, tiled])
 def test_distillation(backend, logits, direction):
     def ours(h, w, th, tw):
@@ -69,7 +71,7 @@ def test_distillation(backend, logits, direction):
 
 
 @pytest.mark.parametrize("temperature", [1, 2])
-@pytest.mark.parametrize("direction", ["forward", "reverse"])
+@pytest.mark.parametrize("direction", ["forward", "reverse", "js"])
 @pytest.mark.parametrize("logits", [F.linear, tiled])
 def test_a_stored_teacher_pools_what_it_does_not_list(backend, logits, direction, temperature):
     teacher = F.linear(*TEACHER).log_softmax(-1)
@@ -94,7 +96,7 @@ def test_a_stored_teacher_pools_what_it_does_not_list(backend, logits, direction
     )
 
 
-@pytest.mark.parametrize("direction", ["forward", "reverse"])
+@pytest.mark.parametrize("direction", ["forward", "reverse", "js"])
 def test_a_remainder_lost_to_rounding_is_not_overstated(direction):
     z = torch.tensor([[40.0, 0, 0, 0]])
     stored = TopK(*z.log_softmax(-1).topk(2))
@@ -116,6 +118,25 @@ def test_a_model_is_exactly_itself(backend):
     assert distillation_loss(tiled(*STUDENT), teacher=tiled(*STUDENT), temperature=3) == 0
 
 
+@pytest.mark.parametrize("logits", [F.linear, tiled])
+@pytest.mark.parametrize("padding", [(0, 5), (5, 0), (3, 8)])
+def test_padding_is_left_out_of_both_sides(logits, padding):
+    def padded(hidden, weight, rows):
+        return logits(hidden, F.pad(weight, (0, 0, 0, rows), value=9))
+
+    def ours(h, w, th, tw):
+        student, teacher = padded(h, w, padding[0]), padded(th, tw, padding[1])
+        loss = distillation_loss(student, teacher=teacher, target=TARGET, vocab_size=CLASSES)
+        return loss + token_stats(student, teacher=teacher, vocab_size=CLASSES).kl
+
+    def theirs(h, w, th, tw):
+        z, teacher = F.linear(h, w), F.linear(th, tw)
+        loss = kl(teacher.detach(), z)[KEPT].mean() + F.cross_entropy(z.mT, TARGET)
+        return loss / 2 + kl(teacher, z)
+
+    assert_same(ours, theirs, *STUDENT, *TEACHER)
+
+
 Z = F.linear(*STUDENT)
 
 
@@ -125,6 +146,12 @@ Z = F.linear(*STUDENT)
         ({"teacher": Z[..., :-1]}, "teacher's logits have shape"),
         ({"teacher": Z, "temperature": 0}, "temperature"),
         ({"teacher": Z, "direction": "back"}, "direction"),
+        ({"teacher": Z, "direction": "js", "beta": 0}, "direction='forward'"),
+        ({"teacher": Z, "direction": "js", "beta": 1.0}, "above 0 and below 1"),
+        ({"teacher": Z, "beta": 0.1}, "applies to direction='js'"),
+        ({"teacher": Z[..., :-1]}, "pass vocab_size=74"),
+        ({"teacher": Z[..., :-1], "vocab_size": 75}, "pass vocab_size=74"),
+        ({"teacher": Z, "vocab_size": 76}, "from 1 to the model's 75"),
         ({"teacher": Z, "hard_weight": 0.5}, "pass target="),
         ({"teacher": TopK(*(Z + 9).topk(3))}, "log_softmax before topk"),
         ({"teacher": TopK(*Z.topk(3)[::-1])}, "log-probabilities and then integer indices"),

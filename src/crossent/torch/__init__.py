@@ -7,6 +7,7 @@ from crossent.errors import import_extra
 
 import_extra("torch", "torch")
 
+from crossent.torch.binary import binary_cross_entropy_with_logits
 from crossent.torch.head import Head
 from crossent.torch.losses import CrossEntropyLoss, cross_entropy, linear_cross_entropy
 from crossent.torch.patching import patch
@@ -18,6 +19,7 @@ __all__ = [
     "Head",
     "TokenStats",
     "TopK",
+    "binary_cross_entropy_with_logits",
     "cross_entropy",
     "distillation_loss",
     "linear_cross_entropy",

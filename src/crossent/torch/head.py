@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from crossent.errors import CrossentError, ShapeError, first_line
+from crossent.internals.torch import is_dtensor
 from crossent.kernels.backends.autograd import launch
 from crossent.kernels.backends.protocol import Backend
 from crossent.torch import gpu_products, products, tiled
-from crossent.torch.sharding import check_not_sharded
 from crossent.torch.tiles import Tile, TileSource
+from crossent.torch.vocabulary import Vocabulary, word_dimension
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,9 @@ class Head(TileSource):
     The losses accept it, and so does any measure with one value for each row. No term of a result
     or a gradient is dropped. Index it as you would the logits, on any axis but the last:
     `head[:, :-1]` or `head[mask]`.
+
+    Under tensor parallelism, `weight` and `bias` are `DTensor`s sharded by word, and every rank has
+    the same `hidden`, as a `DTensor` or not. The losses and `token_stats` take such a head.
 
     Args:
         hidden: Hidden states, of shape (..., features).
@@ -38,7 +42,8 @@ class Head(TileSource):
 
     Raises:
         ShapeError: The shapes do not fit together.
-        CrossentError: A number is not positive, or a tensor is missing or is a `DTensor`.
+        CrossentError: A number is not positive, a tensor is missing, or a `DTensor` is not
+            sharded by word.
 
     Examples:
         >>> import crossent
@@ -62,7 +67,11 @@ class Head(TileSource):
             raise CrossentError(
                 "a Head takes tensors, such as Head(hidden, layer.weight, layer.bias)"
             )
-        check_not_sharded(hidden=hidden, weight=weight, bias=bias)
+        if is_dtensor(weight):
+            word_dimension(weight, 0, "weight")
+        elif is_dtensor(hidden) or is_dtensor(bias):
+            name = "hidden" if is_dtensor(hidden) else "bias"
+            raise CrossentError(f"{name} is a DTensor, but weight is not. Shard that by word.")
         if weight.ndim != 2 or hidden.shape[-1:] != weight.shape[1:] or not len(weight):
             raise ShapeError(
                 f"hidden has shape {tuple(hidden.shape)} and weight has {tuple(weight.shape)}, but "
@@ -83,8 +92,12 @@ class Head(TileSource):
                 raise ShapeError("a Head's last axis has the outcomes: end the index with a colon")
             # With this, an index that reaches the outcomes has too many parts.
             parts = (*parts, slice(None))
+        hidden: Any = self.hidden
         try:
-            return replace(self, hidden=self.hidden[parts])
+            # A DTensor takes no plain mask.
+            return replace(
+                self, hidden=(hidden.full_tensor() if is_dtensor(hidden) else hidden)[parts]
+            )
         except IndexError as error:
             raise ShapeError(
                 f"a Head is indexed on its batch axes, {self.shape[:-1]}: {first_line(error)}"
@@ -99,18 +112,30 @@ class Head(TileSource):
     def from_parts(cls, *parts: Any) -> Head:
         return cls(*parts[:3], tile_bytes=parts[3])
 
+    def shard(self, vocabulary: Vocabulary) -> Head:
+        weight = vocabulary.take(self.weight, 0, "a Head's weight")
+        bias = None if self.bias is None else vocabulary.take(self.bias, 0, "a Head's bias")
+        hidden, size = vocabulary.shared(self.hidden), vocabulary.size
+        return HeadShard(hidden, weight, bias, size, tile_bytes=self.tile_bytes)
+
     def whole(self) -> Tensor:
+        if is_dtensor(self.weight) and not is_dtensor(self.hidden):
+            raise CrossentError("weight is a DTensor, so for all its logits hidden must be one too")
         return torch.nn.functional.linear(self.hidden, self.weight, self.bias)
 
     def logits(self) -> Tensor:
         return scaled_and_capped(self.whole(), self.scale, self.softcap)
 
     def backend(self) -> Backend:
+        if is_dtensor(self.weight):
+            raise CrossentError(
+                "weight is a DTensor, which only the losses and token_stats of crossent.torch take"
+            )
         return tiled
 
     def prepared(self, batch: tuple[int, ...]) -> Head:
         """This head with these batch axes, in the type that autocast would multiply it in."""
-        hidden, weight, bias, tile_bytes = self.parts()
+        hidden, weight = self.hidden, self.weight
         dtype = autocast_dtype(hidden.device)
         if dtype is not None and weight.dtype != torch.float64:
             hidden, weight = hidden.to(dtype), weight.to(dtype)
@@ -119,14 +144,14 @@ class Head(TileSource):
                 f"hidden is {hidden.dtype} and weight is {weight.dtype}. "
                 "Give them one floating-point type, or use autocast."
             )
-        return Head(hidden.expand(*batch, -1), weight, bias, tile_bytes=tile_bytes)
+        return self.from_parts(hidden.expand(*batch, -1), weight, *self.parts()[2:])
 
     def tile_dtype(self) -> torch.dtype:
         dtype: torch.dtype = self._products.tile_dtype(self.weight)
         return dtype
 
     def tile_rows(self) -> int:
-        row = len(self.weight) * self.tile_dtype().itemsize
+        row = self.outcomes * self.tile_dtype().itemsize
         return max(1, int(self.tile_bytes or self.default_tile_bytes()) // row)
 
     def fill(self, logits: Tensor, tile: Tile) -> None:
@@ -144,6 +169,27 @@ class Head(TileSource):
     @property
     def _products(self) -> Any:
         return gpu_products if launch.is_gpu(self.device) else products
+
+
+@dataclass(frozen=True, eq=False)
+class HeadShard(Head):
+    """Some of the words of a `Head`, perhaps none, out of `vocab_size`."""
+
+    vocab_size: int = 0
+
+    def __post_init__(self) -> None:
+        pass
+
+    @property
+    def outcomes(self) -> int:
+        return self.vocab_size
+
+    def parts(self) -> tuple[Any, ...]:
+        return *super().parts(), self.vocab_size
+
+    @classmethod
+    def from_parts(cls, *parts: Any) -> Head:
+        return cls(parts[0], parts[1], parts[2], parts[4], tile_bytes=parts[3])
 
 
 def scaled_and_capped(raw: Tensor, scale: float, softcap: float | None) -> Tensor:

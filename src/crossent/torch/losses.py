@@ -16,7 +16,7 @@ from crossent.kernels.formulas.training import SoftTargets
 from crossent.torch.batch import TokenBatch, logit_rows
 from crossent.torch.head import Head, autocast_dtype
 from crossent.torch.ranks import KeptGroup, check_group, mean_over
-from crossent.torch.sharding import check_not_sharded
+from crossent.torch.vocabulary import replicated
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
@@ -44,6 +44,10 @@ def cross_entropy(
     """The cross-entropy loss, as a drop-in for `torch.nn.functional.cross_entropy`.
 
     A token's loss is −log softmax(input)[target], or −Σ target·log softmax(input) for soft targets.
+
+    Under tensor parallelism, `input` may be a `DTensor` that is sharded by class, or a `Head` whose
+    weight is. Every rank then passes the same targets, and gets the same loss as a plain tensor.
+    The ranks exchange a few numbers for each token, and the gradient of a head's hidden states.
 
     Args:
         input: Logits of shape (classes,), (tokens, classes) or (batch, classes, d1, …); or a
@@ -73,7 +77,8 @@ def cross_entropy(
         ShapeError: The shapes do not fit together.
         LabelError: A target on the CPU is out of range. On a GPU its loss is NaN or, in a
             small batch, PyTorch's own assertion stops the program.
-        CrossentError: An option is out of range, or a tensor is a `DTensor`.
+        CrossentError: An option is out of range, a `DTensor` is not sharded by class, or its ranks
+            hold different tokens.
 
     Examples:
         >>> logits = torch.tensor([[0.0, 0.0], [9.0, 0.0]])
@@ -92,18 +97,18 @@ def cross_entropy(
     if plain and group is None:
         loss = _small_loss(input, target, weight, ignore_index, reduction, label_smoothing)
         if loss is not None:
-            return _as_input(loss, input, target) if loss.dtype != input.dtype else loss
+            return as_input(loss, input, target) if loss.dtype != input.dtype else loss
     elif plain and weight is None and reduction == "mean" and _has_labels(target):
         total = _small_loss(input, target, None, ignore_index, "sum", label_smoothing)
         if total is not None:
             check_group(group)
             tokens = (target.long() != ignore_index).sum(dtype=torch.float64)
-            return _as_input(mean_over(group, total, tokens, tokens), input, target)
+            return as_input(mean_over(group, total, tokens, tokens), input, target)
 
     logits = logit_rows(_classes_last(input), "input", softcap)
     if target is None:
         raise CrossentError("target must be a tensor, not None")
-    check_not_sharded(target=target, weight=weight)
+    weight = replicated(weight, "weight")
     classes = logits.values.shape[-1]
     if weight is not None and (not isinstance(weight, Tensor) or weight.shape != (classes,)):
         raise ShapeError(f"weight must be a tensor with a value for each of the {classes} classes")
@@ -125,7 +130,7 @@ def cross_entropy(
     if batch.soft is not None:
         factors["soft"] = 1.0
     loss = batch.loss(factors, reduction, token_weight, token_count, shares, group)
-    return _as_input(loss, input, target)
+    return as_input(loss, input, target)
 
 
 def _has_labels(target: Any) -> bool:
@@ -140,7 +145,7 @@ def _classes_last(input: Any) -> Any:
     return input.movedim(1, -1) if isinstance(input, Tensor) and input.ndim > 2 else input
 
 
-def _as_input(loss: Tensor, input: Tensor | Head, target: Tensor) -> Tensor:
+def as_input(loss: Tensor, input: Tensor | Head, target: Tensor) -> Tensor:
     """Like PyTorch's, the loss has the type of its inputs, or under autocast at least float32."""
     if autocast_dtype(loss.device) is not None:
         return loss

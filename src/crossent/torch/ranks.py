@@ -1,4 +1,4 @@
-"""Sums over the ranks of a process group, for losses whose gradients DDP or FSDP will average."""
+"""Sums over the ranks of a process group, which hold other tokens or other words."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
+from crossent.distributions import is_readable
 from crossent.errors import CrossentError
+from crossent.internals.torch import assert_in_graph
 
 
 def check_group(group: Any) -> None:
@@ -20,6 +22,29 @@ def check_group(group: Any) -> None:
         "group must be a process group, such as torch.distributed.group.WORLD or "
         f"mesh.get_group(), not {type(group).__name__}"
     )
+
+
+def members(group: Any) -> list[int]:
+    return distributed.get_process_group_ranks(group)
+
+
+def check_equal(group: Any, values: Tensor, message: str, tolerance: float = 0.0) -> None:
+    """Raise on every rank unless all have the same values, to this share of their usual size.
+
+    On a GPU, an assertion stops the program.
+    """
+    extremes = torch.stack([values, -values])
+    distributed.all_reduce(extremes, distributed.ReduceOp.MAX, group=group)
+    equal = extremes.sum(0).max() <= tolerance * extremes.double().abs().mean()
+    if not is_readable(equal):
+        assert_in_graph(equal, message)
+    elif not equal:
+        raise CrossentError(message)
+
+
+def with_summed_gradient(group: Any, tensor: Tensor) -> Tensor:
+    """A tensor that is the same on every rank, each of which finds a part of its gradient."""
+    return _SummedGradient.apply(tensor, group)  # type: ignore[no-any-return]
 
 
 def sum_over(group: Any, total: Tensor) -> Tensor:
@@ -55,6 +80,22 @@ class _AllReduce(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grads: Tensor) -> tuple[Tensor, None]:
         return grads * ctx.ranks, None
+
+
+class _SummedGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(tensor: Tensor, group: Any) -> Tensor:
+        return tensor.view_as(tensor)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Any], output: Tensor) -> None:
+        ctx.group = inputs[1]
+
+    @staticmethod
+    def backward(ctx: Any, grads: Tensor) -> tuple[Tensor, None]:
+        sums = grads.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(sums, group=ctx.group)
+        return sums, None
 
 
 class KeptGroup:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import log, nan
+from math import inf, log, nan
 from typing import Any, NamedTuple
 
 import torch
@@ -12,12 +12,13 @@ from torch import Tensor
 from crossent.distributions import Rows, dtype_name, is_readable, sum_tolerance
 from crossent.errors import CrossentError, DistributionError, LabelError, ShapeError
 from crossent.kernels.backends.protocol import Backend
+from crossent.kernels.formulas.divergences import Mixture
 from crossent.kernels.formulas.training import Teacher
 from crossent.torch import tiled
 from crossent.torch.batch import TokenBatch, logit_rows
 from crossent.torch.head import check_positive
-from crossent.torch.sharding import check_not_sharded
 from crossent.torch.tiles import Tile, TileSource
+from crossent.torch.vocabulary import Vocabulary, replicated
 
 
 class TopK(NamedTuple):
@@ -40,7 +41,10 @@ class TopK(NamedTuple):
     indices: Tensor
 
 
-def read_teacher(teacher: Any, batch: TokenBatch, temperature: float) -> Teacher:
+def read_teacher(
+    teacher: Any, batch: TokenBatch, temperature: float, beta: float | None
+) -> Teacher:
+    """With `beta`, it is the teacher of a Jensen–Shannon divergence."""
     check_positive(temperature=temperature)
     remainder = None
     if isinstance(teacher, TopK):
@@ -48,9 +52,18 @@ def read_teacher(teacher: Any, batch: TokenBatch, temperature: float) -> Teacher
     else:
         rows = logit_rows(teacher, "teacher")
     theirs, ours = tuple(rows.values.shape), tuple(batch.logits.values.shape)
-    if theirs != ours:
-        raise ShapeError(f"the teacher's logits have shape {theirs}, but the student's have {ours}")
-    return Teacher(rows, 1 / float(temperature), remainder)
+    fits = theirs[-1] == ours[-1] if batch.vocab_size is None else theirs[-1] >= batch.vocab_size
+    if theirs[:-1] != ours[:-1] or not fits:
+        least = min(theirs[-1], ours[-1])
+        advice = (
+            f". If they differ only by padding, pass vocab_size={least}, or the tokenizer's size"
+        )
+        raise ShapeError(
+            f"the teacher's logits have shape {theirs}, but the student's have {ours}"
+            + ("" if fits else advice)
+        )
+    mixture = None if beta is None else Mixture.of(float(beta))
+    return Teacher(rows, 1 / float(temperature), remainder, mixture)
 
 
 def _read_top_k(teacher: TopK, batch: TokenBatch) -> tuple[Rows, Tensor]:
@@ -58,7 +71,7 @@ def _read_top_k(teacher: TopK, batch: TokenBatch) -> tuple[Rows, Tensor]:
     stored, indices = teacher
     if not isinstance(stored, Tensor) or not isinstance(indices, Tensor):
         raise CrossentError("TopK takes two tensors: log-probabilities, and then indices")
-    check_not_sharded(log_probabilities=stored, indices=indices)
+    stored, indices = replicated(stored, "log_probabilities"), replicated(indices, "indices")
     if (
         stored.shape != indices.shape
         or indices.shape[:-1] != batch.shape
@@ -85,7 +98,8 @@ def _read_top_k(teacher: TopK, batch: TokenBatch) -> tuple[Rows, Tensor]:
                 "the probabilities in TopK sum to more than 1. Take log_softmax before topk."
             )
     remainder = _remainder(logs, mass, torch.finfo(stored.dtype).eps, batch.outcomes)
-    listed = ScatteredLogits(logs, indices.long().clamp(0, batch.outcomes - 1), batch.outcomes)
+    indices = indices.long().clamp(0, batch.outcomes - 1)
+    listed = ScatteredLogits(logs, indices, batch.outcomes, batch.outcomes)
     return Rows(listed, "logits"), torch.where(known & ~excessive, remainder, nan)
 
 
@@ -107,14 +121,30 @@ class ScatteredLogits(TileSource):
 
     logs: Tensor
     indices: Tensor
-    outcomes: int
+    width: int
+    vocab_size: int
+    """More than the width, where other ranks have the other outcomes."""
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (*self.logs.shape[:-1], self.outcomes)
+        return (*self.logs.shape[:-1], self.width)
+
+    @property
+    def outcomes(self) -> int:
+        return self.vocab_size
 
     def parts(self) -> tuple[Any, ...]:
-        return self.logs, self.indices, self.outcomes
+        return self.logs, self.indices, self.width, self.vocab_size
+
+    def shard(self, vocabulary: Vocabulary) -> ScatteredLogits:
+        indices, width = self.indices - vocabulary.start, vocabulary.stop - vocabulary.start
+        # Those of other ranks are sent to the first outcome, with the value that belongs there.
+        mine, is_first = (indices >= 0) & (indices < width), indices == 0
+        first = self.logs.where(is_first, -inf).amax(-1, keepdim=True)
+        logs = self.logs.where(mine, first.where(is_first.any(-1, keepdim=True), nan))
+        listed = slice(None if width else 0)
+        indices = indices.where(mine, 0)
+        return ScatteredLogits(logs[..., listed], indices[..., listed], width, vocabulary.size)
 
     def whole(self) -> Tensor:
         return self.logs.new_full(self.shape, nan).scatter(-1, self.indices, self.logs)

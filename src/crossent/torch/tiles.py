@@ -14,6 +14,7 @@ from crossent.distributions import Deferred
 from crossent.kernels.backends.arguments import Arguments, Role, full_shape, leaves, map_leaves
 from crossent.kernels.backends.autograd import gpu, launch
 from crossent.kernels.backends.protocol import Formula
+from crossent.torch.vocabulary import Vocabulary
 
 _MIN_TILE_BYTES, _CPU_TILE_BYTES, _GPU_TILE_BYTES = 2**24, 2**27, 2**30
 # With the largest output gradient scaled to this, float16 keeps all its digits for probabilities
@@ -53,6 +54,15 @@ class TileSource(Deferred):
         """These logits with these batch axes, ready for `fill`."""
         return self
 
+    @property
+    def outcomes(self) -> int:
+        """The length of a row on all the ranks together, which must cut the same tiles."""
+        return self.shape[-1]
+
+    @abstractmethod
+    def shard(self, vocabulary: Vocabulary) -> TileSource:
+        """The logits of this rank's words."""
+
     def default_tile_bytes(self) -> int:
         if not launch.is_gpu(self.device):
             return _CPU_TILE_BYTES
@@ -60,7 +70,8 @@ class TileSource(Deferred):
         # of the reference need copies and temporaries too: they take half a byte for each logit.
         if gpu.uses_triton(self.device):
             return _GPU_TILE_BYTES
-        return min(max(prod(self.shape) // 2, _MIN_TILE_BYTES), _GPU_TILE_BYTES)
+        logits = prod(self.shape[:-1]) * self.outcomes
+        return min(max(logits // 2, _MIN_TILE_BYTES), _GPU_TILE_BYTES)
 
     @abstractmethod
     def tile_dtype(self) -> torch.dtype: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torch import Tensor
@@ -17,7 +18,7 @@ from crossent.torch.teachers import TopK, read_teacher
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
-_DIRECTIONS = {"forward": "kl", "reverse": "reverse_kl"}
+_DIRECTIONS = {"forward": "kl", "reverse": "reverse_kl", "js": "js"}
 
 
 class TokenStats(NamedTuple):
@@ -27,7 +28,7 @@ class TokenStats(NamedTuple):
         nll: −log of the target's probability, or None without a target.
         entropy: The entropy of the model's distribution.
         logsumexp: The logarithm of the softmax's normaliser.
-        kl: The KL to the teacher, or None without one.
+        kl: The divergence from the teacher that `direction` names, or None without one.
     """
 
     nll: Tensor | None
@@ -42,18 +43,23 @@ def token_stats(
     *,
     teacher: Tensor | Head | TopK | None = None,
     direction: str = "forward",
+    beta: float = 0.5,
     ignore_index: int = -100,
     softcap: float | None = None,
+    vocab_size: int | None = None,
 ) -> TokenStats:
     """Each token's NLL, entropy, log-sum-exp and KL to a teacher, in one sweep and differentiable.
 
     Args:
-        logits: Of shape (..., outcomes), or a `Head`.
+        logits: Of shape (..., outcomes), or a `Head`. Either may be split across ranks, as in
+            `cross_entropy`.
         target: Class indices of shape (...). They are not shifted.
         teacher: Logits of the same shape, a `Head` of any width, or a `TopK`.
-        direction: "forward" for KL(teacher ‖ model), or "reverse" for KL(model ‖ teacher).
+        direction: "forward" for KL(teacher ‖ model), "reverse" for KL(model ‖ teacher), or "js".
+        beta: As in `distillation_loss`.
         ignore_index: All the statistics of a token with this target are 0.
         softcap: First takes `logits` to softcap·tanh(logits/softcap).
+        vocab_size: As in `distillation_loss`.
 
     Returns:
         The statistics in nats, each of shape (...).
@@ -61,7 +67,7 @@ def token_stats(
     Raises:
         ShapeError: The shapes do not fit together.
         LabelError: A target or an index of a `TopK` is out of range, on the CPU.
-        CrossentError: An option is out of range, or a tensor is a `DTensor`.
+        CrossentError: An option is out of range, or a `DTensor` is not sharded by word.
 
     Examples:
         >>> import torch
@@ -69,12 +75,15 @@ def token_stats(
         >>> stats.nll, stats.entropy
         (tensor([0.6931, 9.0001]), tensor([0.6931, 0.0012]))
     """
-    batch = TokenBatch.labelled(logit_rows(logits, "logits", softcap), target, ignore_index)
-    kl, names = _divergence(direction), ["entropy", "logsumexp"]
+    rows = logit_rows(logits, "logits", softcap)
+    batch = TokenBatch.labelled(rows, target, ignore_index, vocab_size)
+    kl, names = _divergence(direction, beta), ["entropy", "logsumexp"]
     if target is not None:
         names.append("nll")
     if teacher is not None:
-        batch = replace(batch, teacher=read_teacher(teacher, batch, temperature=1.0))
+        batch = replace(
+            batch, teacher=read_teacher(teacher, batch, 1.0, beta if kl == "js" else None)
+        )
         names.append(kl)
     found = batch.statistics(names)
     return TokenStats(found.get("nll"), found["entropy"], found["logsumexp"], found.get(kl))
@@ -87,24 +96,35 @@ def distillation_loss(
     target: Tensor | None = None,
     temperature: float = 1.0,
     direction: str = "forward",
+    beta: float = 0.5,
     hard_weight: float | None = None,
     ignore_index: int = -100,
     reduction: str = "mean",
     token_weight: Tensor | None = None,
     token_count: Tensor | float | None = None,
     group: ProcessGroup | None = None,
+    vocab_size: int | None = None,
 ) -> Tensor:
     """Knowledge distillation: (1 − hard_weight)·temperature²·KL + hard_weight·NLL.
 
     The KL is between the two sets of logits, each divided by the temperature. The NLL is that of
     `target`, at temperature 1. The teacher gets no gradient.
 
+    With `direction="js"`, the generalised Jensen–Shannon divergence takes the place of the KL:
+
+        β·KL(teacher ‖ m) + (1 − β)·KL(student ‖ m), where m = β·teacher + (1 − β)·student
+
+    TRL's `generalized_jsd_loss` is that without the factor of temperature².
+
     Args:
-        student: Logits of shape (..., outcomes), or a `Head`.
+        student: Logits of shape (..., outcomes), or a `Head`. Either may be split across ranks, as
+            in `cross_entropy`. The teacher is then whole on every rank, or is split alike.
         teacher: Logits of the same shape, a `Head` of any width, or a `TopK`.
         target: Class indices of shape (...).
         temperature: A positive number.
-        direction: "forward" for KL(teacher ‖ student), or "reverse" for KL(student ‖ teacher).
+        direction: "forward" for KL(teacher ‖ student), "reverse" for KL(student ‖ teacher), or
+            "js".
+        beta: For "js", the teacher's share of the mixture: above 0 and below 1.
         hard_weight: From 0 to 1: by default 0.5 if there is a target. At 0, the target only says
             which tokens to ignore.
         ignore_index: Tokens with this target count for neither term.
@@ -112,6 +132,8 @@ def distillation_loss(
         token_weight: As in `cross_entropy`, of shape (...).
         token_count: As in `cross_entropy`.
         group: As in `cross_entropy`.
+        vocab_size: Says that the outcomes from this number on are padding, of which the student
+            and the teacher may have different amounts. It is left out of both, in every term.
 
     Returns:
         The loss in nats: a scalar, or with `reduction="none"` a tensor of shape (...).
@@ -128,6 +150,7 @@ def distillation_loss(
 
     References:
         Hinton, Vinyals and Dean, "Distilling the Knowledge in a Neural Network", 2015.
+        Agarwal et al., "On-Policy Distillation of Language Models", 2024.
     """
     if hard_weight is None:
         hard_weight = 0.0 if target is None else 0.5
@@ -135,17 +158,26 @@ def distillation_loss(
         raise CrossentError(f"hard_weight must lie between 0 and 1, not {hard_weight!r}")
     if hard_weight and target is None:
         raise CrossentError("hard_weight needs the labels: pass target=")
-    batch = TokenBatch.labelled(logit_rows(student, "student"), target, ignore_index)
-    batch = replace(batch, teacher=map_leaves(read_teacher(teacher, batch, temperature), _detached))
-    factors = {_divergence(direction): float((1 - hard_weight) * temperature**2)}
+    kl = _divergence(direction, beta)
+    batch = TokenBatch.labelled(logit_rows(student, "student"), target, ignore_index, vocab_size)
+    read = read_teacher(teacher, batch, temperature, beta if kl == "js" else None)
+    batch = replace(batch, teacher=map_leaves(read, _detached))
+    factors = {kl: float((1 - hard_weight) * temperature**2)}
     if hard_weight:
         factors["nll"] = hard_weight
     return batch.loss(factors, reduction, token_weight, token_count, group=group)
 
 
-def _divergence(direction: str) -> str:
+def _divergence(direction: str, beta: float) -> str:
     if direction not in _DIRECTIONS:
-        raise CrossentError(f"direction must be 'forward' or 'reverse', not {direction!r}")
+        raise CrossentError(f"direction must be 'forward', 'reverse' or 'js', not {direction!r}")
+    if not (isinstance(beta, Real) and 0 < float(beta) < 1):
+        raise CrossentError(
+            f"beta must lie above 0 and below 1, not {beta!r}. For TRL's beta of 0, pass "
+            "direction='forward', and for 1, direction='reverse'."
+        )
+    if beta != 0.5 and direction != "js":
+        raise CrossentError(f"beta applies to direction='js', not to {direction!r}")
     return _DIRECTIONS[direction]
 
 

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import distributed, nn
 from torch._subclasses import FakeTensorMode
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
+from torch.distributed.tensor import init_device_mesh
 from torch.testing import assert_close
 from training import kl, labels, random
 from world import Watch, mine
@@ -20,11 +20,9 @@ from crossent.kernels import compile_from
 from crossent.torch import (
     CrossEntropyLoss,
     Head,
-    TopK,
     cross_entropy,
     distillation_loss,
     linear_cross_entropy,
-    token_stats,
 )
 
 WORLD, RANK, RANKS = distributed.group.WORLD, distributed.get_rank(), distributed.get_world_size()
@@ -286,28 +284,3 @@ def test_misuse_is_refused_before_any_collective():
             with pytest.raises(CrossentError, match="must be a process group"):
                 cross_entropy(LOGITS, TARGET, group=group)
     assert not watch.collectives
-
-
-@pytest.mark.parametrize("placement", [Shard(0), Shard(-1), Replicate()])
-def test_a_dtensor_is_refused(placement):
-    mesh = init_device_mesh("cpu", (RANKS,))
-
-    def split(tensor):
-        return distribute_tensor(tensor, mesh, [placement], src_data_rank=None)
-
-    top = TopK(*TEACHER.log_softmax(-1).topk(3))
-    for call in [
-        lambda: linear_cross_entropy(HIDDEN, split(WEIGHT), TARGET),
-        lambda: Head(split(HIDDEN), WEIGHT),
-        lambda: Head(HIDDEN, WEIGHT, split(BY_CLASS)),
-        lambda: cross_entropy(split(LOGITS), TARGET),
-        lambda: cross_entropy(LOGITS, split(TARGET)),
-        lambda: cross_entropy(LOGITS, split(TEACHER)),
-        lambda: cross_entropy(LOGITS, TARGET, split(BY_CLASS)),
-        lambda: cross_entropy(LOGITS, TARGET, token_weight=split(BY_TOKEN)),
-        lambda: token_stats(split(LOGITS)),
-        lambda: distillation_loss(LOGITS, teacher=split(TEACHER)),
-        lambda: distillation_loss(LOGITS, teacher=TopK(*map(split, top))),
-    ]:
-        with pytest.raises(CrossentError, match="is a DTensor"):
-            call()

@@ -8,12 +8,13 @@ digits as it nears 0.
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import inf, log
+from math import inf, log, log1p
 from typing import Any, NamedTuple, TypeAlias
 
-from crossent.kernels.backends.protocol import Operations, Term, Terms, Value
+from crossent.kernels.backends.arguments import argument_group
+from crossent.kernels.backends.protocol import Number, Operations, Term, Terms, Value
 from crossent.kernels.formulas.probabilities import SMALLEST_NORMAL, Probabilities
-from crossent.kernels.formulas.softmax import Softmax, half_tanh
+from crossent.kernels.formulas.softmax import Softmax
 from crossent.kernels.series import NEAR, expm1mx
 
 Side: TypeAlias = Any
@@ -31,6 +32,37 @@ class OutcomePair(NamedTuple):
     """Whether both allow the outcome."""
     near: Value
     """Whether both allow it and |t| is small."""
+
+
+@argument_group
+class Mixture(NamedTuple):
+    """The weights of p and q in m = β·p + (1 − β)·q. Each is rounded apart, as is its logarithm."""
+
+    p: Number
+    q: Number
+    log_p: Number
+    log_q: Number
+
+    @staticmethod
+    def of(beta: float) -> Mixture:
+        return Mixture(beta, 1 - beta, log(beta), log1p(-beta))
+
+    def swapped(self) -> Mixture:
+        return Mixture(self.q, self.p, self.log_q, self.log_p)
+
+
+EVEN = Mixture.of(0.5)
+
+
+class MixedOutcome(NamedTuple):
+    """One outcome's part in a Jensen–Shannon divergence."""
+
+    term: Value
+    gain: Value
+    """q − p."""
+    q: Value
+    log_ratio: Value
+    """log(q/m), or some finite number where q is 0."""
 
 
 def kl_terms(xp: Operations, p: Side, q: Side) -> Terms:
@@ -52,26 +84,57 @@ def kl(xp: Operations, p: Probabilities | Softmax, q: Probabilities | Softmax) -
     return _without_drift(xp, xp.sum(kl_terms(xp, p, q), p.values, q.values), curvature=1 / 2)
 
 
-def js(xp: Operations, p: Probabilities | Softmax, q: Probabilities | Softmax) -> Value:
-    """The mean KL of p and of q to their average."""
+def mixing(
+    xp: Operations, p: Side, q: Side, mixture: Mixture
+) -> Callable[[Value, Value], MixedOutcome]:
+    """A function that compares an element of p, and the same of q, with their mixture."""
     compare = comparison(xp, p, q)
+    balance = mixture.log_p - mixture.log_q
 
-    def terms(x: Value, y: Value) -> tuple[Value, Value]:
+    def mix(x: Value, y: Value) -> MixedOutcome:
         pair = compare(x, y)
-        rises = pair.t > 0
-        gap = xp.where(rises, pair.t, -pair.t)
-        # The smaller probability is r times the larger, and s is (1 − r)/(1 + r).
-        s = half_tanh(xp, gap)
-        r = xp.where(pair.shared, xp.exp(-gap), 0.0)
-        logarithm = xp.log1p(xp.where(pair.near, -s * s, r))
-        mass = pair.p + pair.q
-        near = mass * (s * gap + logarithm) * 0.5
-        far = mass * (log(2) - logarithm) - xp.where(rises, pair.p, pair.q) * gap
-        gain = xp.where(pair.near, mass * xp.where(rises, s, -s), pair.q - pair.p)
-        return xp.where(pair.near, near, far) * 0.5, gain
+        # The major side gives more to m. Ratios to it cannot overflow, whatever the weights.
+        lead = xp.where(pair.shared, pair.t - balance, pair.q - pair.p)
+        q_leads = lead > 0
+        major, minor = xp.where(q_leads, pair.q, pair.p), xp.where(q_leads, pair.p, pair.q)
+        weight, t = xp.where(q_leads, mixture.p, mixture.q), xp.where(q_leads, -pair.t, pair.t)
+        # Now t is log(minor/major), `weight` is the minor's, and `level` will be log(m/major).
+        small = xp.where(pair.near, t, 0.0)
+        curve = expm1mx(small, xp.bits)
+        rise = small + curve
+        odds = xp.where(pair.shared, xp.exp(xp.where(q_leads, -lead, lead)), 0.0)
+        logarithm = xp.log1p(xp.where(pair.near, weight * rise, odds))
+        far_level = logarithm + xp.where(q_leads, mixture.log_q, mixture.log_p)
+        level = xp.where(pair.near, logarithm, far_level)
+        far = weight * minor * t - (mixture.p * pair.p + mixture.q * pair.q) * level
+        # This is the same, with the parts that are linear in t cancelled by hand.
+        bend = expm1mx(xp.where(pair.near, logarithm, 0.0), xp.bits)
+        near = major * (weight * (rise * (small - logarithm) - curve) + bend)
+        gain = xp.where(pair.near, major * xp.where(q_leads, -rise, rise), pair.q - pair.p)
+        log_ratio = xp.where(q_leads, 0.0, t) - level
+        return MixedOutcome(xp.where(pair.near, near, far), gain, pair.q, log_ratio)
 
-    total = _without_drift(xp, xp.sum(terms, p.values, q.values), curvature=1 / 8)
-    return xp.where(total > log(2), log(2), total)
+    return mix
+
+
+def js(
+    xp: Operations,
+    p: Probabilities | Softmax,
+    q: Probabilities | Softmax,
+    mixture: Mixture = EVEN,
+    with_kl: bool = False,
+) -> tuple[Value, ...]:
+    """β·KL(p ‖ m) + (1 − β)·KL(q ‖ m) and, on request, KL(q ‖ m) as the gradient needs it."""
+    mix = mixing(xp, p, q, mixture)
+
+    def terms(x: Value, y: Value) -> tuple[Value, ...]:
+        outcome = mix(x, y)
+        return outcome.term, outcome.gain, *([outcome.q * outcome.log_ratio] if with_kl else [])
+
+    total, drift, *to_mixture = xp.sum(terms, p.values, q.values)
+    total = _without_drift(xp, (total, drift), curvature=mixture.p * mixture.q / 2)
+    disjoint = -(mixture.p * mixture.log_p + mixture.q * mixture.log_q)
+    return xp.where(total > disjoint, disjoint, total), *to_mixture
 
 
 def comparison(xp: Operations, p: Side, q: Side) -> Callable[[Value, Value], OutcomePair]:
@@ -127,7 +190,7 @@ def _log_ratio_of_probabilities(xp: Operations, p: Side, q: Side) -> Term:
     return log_ratio
 
 
-def _without_drift(xp: Operations, sums: tuple[Value, ...], curvature: float) -> Value:
+def _without_drift(xp: Operations, sums: tuple[Value, ...], curvature: Number) -> Value:
     """Take out what the rounding of the two normalisers adds to a divergence.
 
     That rounding moves every t by the same amount, which shows as `drift`, the sum of q − p.

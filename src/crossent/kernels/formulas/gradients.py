@@ -8,6 +8,7 @@ With q = softmax(z) and another distribution p, every one of them is a sum of th
     entropy      q·(−log q − H)
     kl           q − p
     reverse_kl   q·(log(q/p) − KL)
+    js           (1 − β)·q·(log(q/m) − KL(q ‖ m)), for m = β·p + (1 − β)·q
 
 A gradient that has no rule here comes from differentiating the reference.
 """
@@ -21,7 +22,15 @@ from typing import Any
 
 from crossent.distributions import Rows
 from crossent.kernels.backends.arguments import Arguments, Labels
-from crossent.kernels.backends.protocol import Formula, GradientRule, Number, Operations, Row, Value
+from crossent.kernels.backends.protocol import (
+    Formula,
+    GradientRule,
+    Number,
+    Operations,
+    Row,
+    Term,
+    Value,
+)
 from crossent.kernels.formulas import divergences
 from crossent.kernels.formulas.probabilities import (
     Bernoulli,
@@ -87,6 +96,29 @@ def divergence_terms(xp: Operations, q: Softmax, p: Probabilities | Softmax, gra
     return xp.each(term, p.values, q.values)
 
 
+def js_terms(
+    xp: Operations,
+    q: Softmax,
+    p: Probabilities | Softmax,
+    mixture: divergences.Mixture,
+    grad: Value,
+    kl: Value | None = None,
+) -> Row:
+    """The terms of the Jensen–Shannon divergence. To know KL(q ‖ m) spares a pass."""
+    mix = divergences.mixing(xp, p, q, mixture)
+    factor = nan_unless_valid(xp, grad * mixture.q, p, q)
+
+    def above(level: Number) -> Term:
+        def term(x: Value, z: Value) -> Value:
+            outcome = mix(x, z)
+            return outcome.q * (outcome.log_ratio - level)
+
+        return term
+
+    centred = above(xp.sum(above(0.0), p.values, q.values) if kl is None else kl)
+    return xp.each(lambda x, z: factor * centred(x, z), p.values, q.values)
+
+
 def through_transform(xp: Operations, logits: Rows, grads: Grads, parts: list[Row]) -> Row:
     """Add the parts, and go back through the scale and soft cap. Ignored rows get exactly 0."""
     active = reduce(or_, [grad != 0 for grad, _ in grads.values()])
@@ -117,7 +149,9 @@ def _of_measure(
     parts = []
     if "entropy" in terms or "nll" in terms:
         parts.append(own_terms(xp, q, grads, other if isinstance(other, Labels) else None))
-    if isinstance(other, Rows):
+    if isinstance(other, Rows) and "js" in terms:
+        parts.append(js_terms(xp, q, normalise(xp, other), divergences.EVEN, grad))
+    elif isinstance(other, Rows):
         parts.append(divergence_terms(xp, q, normalise(xp, other), grads))
     return through_transform(xp, logits, grads, parts)
 

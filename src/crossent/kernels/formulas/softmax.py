@@ -96,12 +96,12 @@ def _tanh(xp: Operations, rows: Rows, z: Value) -> Value:
     """tanh(scale·z/softcap)."""
     x = z * ((1.0 if rows.scale is None else rows.scale) / rows.softcap)
     rises = x > 0
-    size = half_tanh(xp, xp.where(rises, x, -x) * 2)
+    size = _half_tanh(xp, xp.where(rises, x, -x) * 2)
     # The cap must not hide an overflow from a gradient scaler.
     return xp.where(z < inf, xp.where(rises, size, -size), nan)
 
 
-def half_tanh(xp: Operations, gap: Value) -> Value:
+def _half_tanh(xp: Operations, gap: Value) -> Value:
     """tanh(gap/2), which is (1 − e^−gap)/(1 + e^−gap), for a gap of at least 0."""
     near = gap < NEAR
     small = xp.where(near, gap, 0.0)

@@ -76,10 +76,10 @@ def kl(xp: Operations, truth: Rows, model: Rows) -> Value:
     return xp.fast_path(lambda: one_pass.kl(xp, truth, model), full)
 
 
-@per_row()
+@per_row(gradient=gradients.from_terms(("js",), ("js",)))
 def js(xp: Operations, truth: Rows, model: Rows) -> Value:
     p, q = normalise(xp, truth), normalise(xp, model)
-    return nan_unless_valid(xp, divergences.js(xp, p, q), p, q)
+    return nan_unless_valid(xp, divergences.js(xp, p, q)[0], p, q)
 
 
 @per_row(outputs=2)

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import inf
 from typing import Any, NamedTuple
 
 from crossent.distributions import Rows
 from crossent.kernels.backends.arguments import Arguments, Labels, argument_group
 from crossent.kernels.backends.protocol import Formula, Number, Operations, Row, Value
-from crossent.kernels.formulas import gradients, statistics
+from crossent.kernels.formulas import divergences, gradients, statistics
 from crossent.kernels.formulas.probabilities import nan_unless_valid
 from crossent.kernels.formulas.softmax import Softmax, logits_of
 from crossent.kernels.kernel import per_outcome, per_row
 
-DIVERGENCES = {"kl": "reverse_kl", "reverse_kl": "kl"}
+DIVERGENCES = {"kl": "reverse_kl", "reverse_kl": "kl", "js": "js"}
 """The statistics that need a teacher, and what each is from the teacher's side."""
+
+_FOR_JS_GRADIENT = ("kl_to_mixture", "teacher_top", "teacher_rest", "student_top", "student_rest")
 
 
 @argument_group
@@ -30,12 +32,22 @@ class SoftTargets(NamedTuple):
 
 @argument_group
 class Teacher(NamedTuple):
-    """The other side of a KL divergence, and the temperature for both sides."""
+    """The other side of a divergence, and the temperature for both sides."""
 
     logits: Rows
     inverse_temperature: Number
     remainder: Any
     """Where the logits are NaN for the outcomes that it does not list: the log of their mass."""
+    mixture: divergences.Mixture | None = None
+    """For "js": the weights of the teacher and the student."""
+
+
+def with_saved(wanted: Sequence[str]) -> tuple[str, ...]:
+    """The names of some statistics, and then of those that their gradient needs."""
+    names = list(wanted)
+    if any(name not in DIVERGENCES for name in wanted):
+        names += ["top", "rest"] + ["soft_mass"] * ("soft" in wanted)
+    return (*names, *(_FOR_JS_GRADIENT if "js" in wanted else ()))
 
 
 def _gradient_rule(
@@ -57,7 +69,7 @@ def token_statistics(
     soft: SoftTargets | None,
     teacher: Teacher | None,
 ) -> tuple[Value, ...]:
-    """The statistics that are named. `top`, `rest` and `soft_mass` are for the gradient."""
+    """The statistics that are named, by `with_saved`."""
     found: dict[str, Value] = {}
     if "rest" in names:
         q = Softmax(xp, logits, with_entropy="entropy" in names)
@@ -75,6 +87,11 @@ def token_statistics(
             found["kl"] = statistics.kl.program(xp, p, student)
         if "reverse_kl" in names:
             found["reverse_kl"] = statistics.kl.program(xp, student, p)
+        if teacher.mixture is not None:
+            a, b = Softmax(xp, p), Softmax(xp, student)
+            js, kl = divergences.js(xp, a, b, teacher.mixture, with_kl=True)
+            found["js"] = nan_unless_valid(xp, js, a, b)
+            found.update(zip(_FOR_JS_GRADIENT, (kl, a.top, a.rest, b.top, b.rest), strict=True))
     return tuple(found[name] for name in names)
 
 
@@ -104,17 +121,31 @@ def _token_gradient(
             targets = soft_targets(xp, soft, logits.values)
             parts.append(xp.each(lambda target: -grads["soft"][0] * target, targets))
     if teacher is not None and compared:
-        p, student = (Softmax(xp, rows) for rows in tempered(xp, teacher, logits))
-        scaled: gradients.Grads = {
-            name: (grad * teacher.inverse_temperature, value)
-            for name, (grad, value) in compared.items()
-        }
-        if of_teacher:
-            p, student = student, p
-            scaled = {DIVERGENCES[name]: scaled[name] for name in scaled}
-        parts.append(gradients.divergence_terms(xp, student, p, scaled))
+        parts.append(_divergence_terms(xp, of_teacher, compared, saved, logits, teacher))
     of = teacher.logits if of_teacher and teacher is not None else logits
     return gradients.through_transform(xp, of, grads | compared, parts)
+
+
+def _divergence_terms(
+    xp: Operations,
+    of_teacher: bool,
+    grads: gradients.Grads,
+    saved: dict[str, Value],
+    logits: Rows,
+    teacher: Teacher,
+) -> Row:
+    theirs, ours = tempered(xp, teacher, logits)
+    grads = {n: (grad * teacher.inverse_temperature, value) for n, (grad, value) in grads.items()}
+    if teacher.mixture is not None:
+        kl, p_top, p_rest, q_top, q_rest = (saved[name] for name in _FOR_JS_GRADIENT)
+        p, q = Softmax(xp, theirs, (p_top, p_rest)), Softmax(xp, ours, (q_top, q_rest))
+        if of_teacher:
+            return gradients.js_terms(xp, p, q, teacher.mixture.swapped(), grads["js"][0])
+        return gradients.js_terms(xp, q, p, teacher.mixture, grads["js"][0], kl)
+    p, q = Softmax(xp, theirs), Softmax(xp, ours)
+    if of_teacher:
+        return gradients.divergence_terms(xp, p, q, {DIVERGENCES[n]: grads[n] for n in grads})
+    return gradients.divergence_terms(xp, q, p, grads)
 
 
 def soft_targets(xp: Operations, soft: SoftTargets, like: Row) -> Row:
@@ -142,7 +173,7 @@ def tempered(xp: Operations, teacher: Teacher, logits: Rows) -> tuple[Rows, Rows
     Outcomes that the teacher does not list count as one. Both sides spread that one outcome over
     them as the student does, which leaves the divergence, and its gradient, those of the pool.
     """
-    theirs, inverse_temperature, remainder = teacher
+    theirs, inverse_temperature, remainder, _ = teacher
     p, q = logits_of(xp, theirs), logits_of(xp, logits)
     if remainder is None:
         rows = [xp.each(lambda z: z * inverse_temperature, row) for row in (p, q)]

@@ -14,12 +14,19 @@ from types import SimpleNamespace
 import pytest
 import torch
 from devices import ON_TRITON, take_the_cpu_for_a_gpu
+from world import LOOPBACK
 
 import crossent
 from crossent import Counts, Logits
 from crossent.distributions import Rows
 from crossent.kernels import Kernel, Labels
-from crossent.torch import TopK, cross_entropy, distillation_loss, token_stats
+from crossent.torch import (
+    TopK,
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    distillation_loss,
+    token_stats,
+)
 
 triton = pytest.importorskip("triton")
 pytestmark = pytest.mark.skipif(ON_TRITON, reason="compiles in place of running")
@@ -157,11 +164,13 @@ CALLS = {
     "distillation": lambda z, y: distillation_loss(z, teacher=z, target=y, temperature=2),
     "stored teacher": stored_teacher,
     "reverse kl": lambda z, y: token_stats(z, teacher=z.detach(), direction="reverse").kl,
+    "js distillation": lambda z, y: distillation_loss(z, teacher=z, direction="js", beta=0.1),
+    "binary logits": lambda z, y: binary_cross_entropy_with_logits(z, z.detach(), pos_weight=y[0]),
     "entropy": lambda z, y: crossent.entropy(Logits(z)),
     "cross-entropy": lambda z, y: crossent.cross_entropy(z.detach(), Logits(z)),
     "nll": lambda z, y: crossent.nll(y, Logits(z)),
     "kl": lambda z, y: crossent.kl_divergence(z.detach(), Counts(z.detach())),
-    "js": lambda z, y: crossent.js_divergence(Logits(z.detach()), Logits(z.detach())),
+    "js": lambda z, y: crossent.js_divergence(Logits(z.detach()), Logits(z)),
     "surprise": lambda z, y: crossent.surprise(Logits(z.detach())),
     "decomposition": decomposition,
     "joint": joint,
@@ -195,6 +204,27 @@ def test_every_kernel_compiles(compiled, name, outcomes):
 )
 def test_other_layouts_and_types_compile(compiled, call, outcomes, dtype):
     compiled(call, outcomes, dtype)
+
+
+@pytest.fixture
+def one_rank(monkeypatch):
+    from torch.distributed.tensor import DTensor, Shard, init_device_mesh
+
+    monkeypatch.setenv(*next(iter(LOOPBACK.items())))
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    mesh = init_device_mesh("cpu", (1,))
+    yield lambda logits: DTensor.from_local(logits, mesh, [Shard(1)])
+    torch.distributed.destroy_process_group()
+
+
+@thorough
+@pytest.mark.parametrize("outcomes", [SHORT, EVEN])
+@pytest.mark.parametrize("name", ["every option", "js distillation", "stored teacher"])
+def test_the_stages_of_a_split_vocabulary_compile(compiled, one_rank, name, outcomes):
+    codes = compiled(lambda z, y: CALLS[name](one_rank(z), y), outcomes)
+    assert {code.name for code in codes} == {"_stage", "_last_stage"}
 
 
 def test_the_calls_leave_no_kernel_out(monkeypatch):

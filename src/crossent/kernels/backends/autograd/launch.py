@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,6 +24,13 @@ from crossent.kernels.backends.protocol import Formula, as_tuple
 
 # From this size, NumPy asks the operating system for huge pages.
 _HUGE_PAGES_FROM = 2**22
+
+
+class Composite(Formula, ABC):
+    """A formula that no back end runs whole: it launches others."""
+
+    @abstractmethod
+    def fill(self, arguments: Arguments, outputs: Sequence[Tensor]) -> None: ...
 
 
 def is_gpu(device: torch.device) -> bool:
@@ -65,9 +73,11 @@ def evaluate(formula: Formula, arguments: Arguments) -> list[Tensor]:
 
 def fill(formula: Formula, arguments: Arguments, outputs: Sequence[Tensor]) -> None:
     """Write the formula's results into tensors of any floating type, which may be its inputs."""
-    if not outputs[0].numel():
+    if isinstance(formula, Composite):
+        formula.fill(arguments, outputs)
+    elif not outputs[0].numel():
         return
-    if is_gpu(outputs[0].device):
+    elif is_gpu(outputs[0].device):
         gpu.fill(formula, arguments, outputs)
     elif numpy_dispatch.backend(arguments) is reference:
         results = as_tuple(reference.run(formula, map_leaves(arguments, _widened)))

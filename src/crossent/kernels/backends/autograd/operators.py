@@ -111,9 +111,7 @@ def _backward(ctx: Any, grads: list[Tensor | None]) -> tuple[None, list[Tensor |
         return None, [None] * len(tensors)
     formula, arguments = unpack(ctx.call, tensors)
     wanted = [n for n, need in enumerate(needs) if need]
-    has_rules = bool(values) and all(
-        formula.gradient(arguments, tensors[n], tuple(grads), values) for n in wanted
-    )
+    has_rules = all(formula.gradient(arguments, tensors[n], tuple(grads), values) for n in wanted)
     found: Sequence[Tensor]
     if has_rules and not needs_graph(grads):
         found = [backward(ctx.call, tensors, n, grads, values) for n in wanted]
