@@ -35,6 +35,28 @@ def tiny(family, **options):
     return model
 
 
+SEQUENCES = {"d_model": 16, "decoder_start_token_id": 1, "dropout": 0, "init_std": 0.5}
+BART = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in
+        [("layers", 1), ("attention_heads", 2), ("ffn_dim", 24)]}  # fmt: skip
+ENCODER_DECODERS = {
+    "t5": {"num_layers": 1, "num_heads": 2, "d_kv": 8, "d_ff": 24, "dropout_rate": 0},
+    "bart": BART,
+    "whisper": BART | {"num_mel_bins": 4, "max_source_positions": 6},
+}
+
+
+def tiny_encoder_decoder(family):
+    torch.manual_seed(0)
+    tokens = {name: size for name, size in SIZES.items() if "token" in name or "vocab" in name}
+    options = tokens | SEQUENCES | ENCODER_DECODERS[family]
+    config = transformers.AutoConfig.for_model(family, **options)
+    kind = "AutoModelForSpeechSeq2Seq" if family == "whisper" else "AutoModelForSeq2SeqLM"
+    model = getattr(transformers, kind).from_config(config)
+    if family == "bart":
+        model.final_logits_bias.normal_()
+    return model
+
+
 class Bigram(torch.nn.Module):
     """The least that `patch` takes. Its pickles do not depend on the release of Transformers."""
 

@@ -69,14 +69,10 @@ def test_views_and_compiled_modules_lead_to_their_originals():
 
 def test_the_tables_are_those_that_a_module_uses():
     layer = nn.BatchNorm1d(2, affine=False)
-    layer.gain = nn.Parameter(torch.ones(2))
     before, after = layer.register_forward_pre_hook(print), layer.register_forward_hook(print)
     internals.forward_pre_hooks(layer)[before.id] = lambda module, args: torch.ones(3, 2)
     internals.forward_hooks(layer)[after.id] = lambda module, args, output: args[0].sum()
     assert layer(None) == 6
-    for table, name in list(internals.tensor_slots(layer)):
-        table[name] = None
-    assert not layer.state_dict()
 
 
 @pytest.fixture
@@ -116,3 +112,37 @@ def test_onednn_multiplies_plain_and_packed_weights():
         torch.testing.assert_close(
             internals.onednn_linear(inputs, weight, layer.bias), layer(inputs)
         )
+
+
+def test_a_tensor_without_storage_acts_as_a_plain_one_without_its_overrides():
+    class Absent(torch.Tensor):
+        __torch_function__ = __torch_dispatch__ = classmethod(lambda *arguments: "overridden")
+
+    tensor = internals.without_storage(Absent, (2**20, 2**20), torch.half, torch.device("cpu"))
+    assert tensor.shape == "overridden"
+    with internals.without_overrides():
+        assert (tensor.shape, tensor.dtype) == ((2**20, 2**20), torch.half)
+
+
+def test_a_view_shares_the_version_of_its_tensor():
+    tensor = torch.ones(2)
+    before = internals.version(view := tensor.view(2))
+    tensor.zero_()
+    assert internals.version(view) > before
+
+
+@pytest.mark.parametrize("option", ["find_unused_parameters", "static_graph"])
+def test_ddps_step_on_the_outputs_is_noticed(one_rank, option):
+    model = nn.parallel.DistributedDataParallel(nn.Linear(2, 2), **{option: True})
+    output = model(torch.ones(2))
+    assert internals.is_ddp_identity(output.grad_fn) == (option != "static_graph")
+    assert not internals.is_ddp_identity((2 * output).grad_fn)
+
+
+def test_a_function_may_run_once_as_a_graph_is_traced():
+    calls = []
+    note = internals.while_tracing(lambda: calls.append(1))
+    compiled = torch.compile(lambda x: note() or x + 1, backend="eager", fullgraph=True)
+    for _ in range(3):
+        compiled(torch.ones(2))
+    assert calls == [1]

@@ -4,8 +4,9 @@ from devices import AS_ON_A_GPU, CHOSEN
 from crossent.kernels import compile_from
 from crossent.torch import binary, losses
 
-# These run in process groups, which test_distributed.py starts.
-collect_ignore = ["on_ranks"]
+# These run in process groups, which test_distributed.py starts. Those with PEFT, TRL and
+# bitsandbytes have a step of their own in .ci/run.
+collect_ignore = ["on_ranks", "stack"]
 
 # These errors come from reading values, which on a GPU would make the host wait.
 READ_BACK = [

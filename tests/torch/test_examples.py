@@ -1,6 +1,7 @@
 """The training examples learn, and their curves are those of PyTorch's losses."""
 
 import importlib
+import math
 from pathlib import Path
 
 import pytest
@@ -25,3 +26,11 @@ def test_training_nears_the_entropy_and_distillation_nears_the_teacher(tmp_path,
     ours, theirs = (train.train(words, loss, width=32, steps=40)[1] for loss in losses)
     assert ours == pytest.approx(theirs, abs=1e-4)
     assert ours[-1] < ours[0] / 3
+
+
+def test_training_nears_what_dpo_and_grpo_reward(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    losses, rewards = (list(importlib.import_module(name).train()) for name in ["dpo", "grpo"])
+    assert losses[0] == pytest.approx(math.log(2))
+    assert losses[-1] < 0.3
+    assert rewards[0] < 0.6 < 0.85 < rewards[-1]

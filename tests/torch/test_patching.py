@@ -1,16 +1,23 @@
 """`patch` on tiny random models of each family, and on DistilGPT-2."""
 
 import copy
+import gc
+import warnings
+import weakref
 
 import pytest
 import torch
+import torch.nn.functional as F
 import transformers
-from causal_models import FAMILIES, VOCABULARY, tiny
+from causal_models import ENCODER_DECODERS, FAMILIES, VOCABULARY, tiny, tiny_encoder_decoder
 from torch.testing import assert_close
 from training import labels
 
 from crossent import CrossentError
-from crossent.torch import patch
+from crossent.torch import head_of, patch
+from crossent.torch.lazy import is_deferred
+
+pytestmark = pytest.mark.filterwarnings("error:this patched model")
 
 LABELS = labels(VOCABULARY, 4, 9)
 TOKENS = LABELS.clamp(min=3)
@@ -29,7 +36,7 @@ def test_the_loss_and_gradients_are_the_models_own(family):
     assert patched.training
     for inputs in [{}, {"num_items_in_batch": torch.tensor(70), "shift_labels": LABELS.flip(0)}]:
         output, found = step(patched, **inputs)
-        assert output.logits is None
+        assert is_deferred(output.logits)
         assert_close(found, step(model, **inputs)[1], rtol=1e-4, atol=1e-5)
 
 
@@ -43,12 +50,12 @@ def test_generation_saving_copying_and_tied_weights(tmp_path):
     assert_close(type(model).from_pretrained(tmp_path).state_dict(), model.state_dict())
     twin = copy.deepcopy(patched)
     output, found = step(twin)
-    assert output.logits is None
+    assert is_deferred(output.logits)
     assert patched.lm_head.weight.grad is None
     assert_close(found, step(model)[1], rtol=1e-4, atol=1e-5)
 
 
-def test_evaluation_keeps_its_logits_unless_asked():
+def test_evaluation_gives_its_logits_unless_asked():
     model = tiny("llama").eval()
     with torch.no_grad():
         expected = model(TOKENS, labels=LABELS)
@@ -64,17 +71,20 @@ def test_the_vocabulary_may_be_resized_afterwards():
         torch.manual_seed(1)
         each.resize_token_embeddings(VOCABULARY + 5)
     output, found = step(patched)
-    assert output.logits is None
+    assert is_deferred(output.logits)
     assert_close(found, step(model)[1], rtol=1e-4, atol=1e-5)
 
 
-def test_only_a_hook_that_changes_the_logits_brings_them_back():
+def test_a_hook_that_needs_the_logits_brings_them_back_with_one_warning():
     model, patched = tiny("llama"), patch(tiny("llama"))
     patched.lm_head.register_forward_hook(lambda layer, inputs, logits: None)
-    assert step(patched)[0].logits is None
+    assert is_deferred(step(patched)[0].logits)
     for each in (model, patched):
-        each.lm_head.register_forward_hook(lambda layer, inputs, logits: 3 * logits)
-    assert_close(step(patched)[1], step(model)[1])
+        each.lm_head.register_forward_hook(lambda layer, inputs, logits: logits.sin())
+    with pytest.warns(UserWarning, match="after all, since the operation sin reads") as caught:
+        found = [step(patched)[1] for _ in range(3)][-1]
+    assert len(caught) == 1
+    assert_close(found, step(model)[1], rtol=1e-4, atol=1e-5)
 
 
 def test_a_later_hook_on_the_layers_input_applies():
@@ -82,19 +92,29 @@ def test_a_later_hook_on_the_layers_input_applies():
     for each in (model, patched):
         each.lm_head.register_forward_pre_hook(lambda layer, inputs: inputs[0] / 2)
     output, found = step(patched)
-    assert output.logits is None
+    assert is_deferred(output.logits)
     assert_close(found, step(model)[1], rtol=1e-4, atol=1e-5)
 
 
 def test_a_patched_model_compiles_to_one_graph():
     compiled = torch.compile(patch(tiny("llama")), backend="eager", fullgraph=True)
     output, found = step(compiled, use_cache=False)
-    assert output.logits is None
-    assert_close(found, step(tiny("llama"))[1], rtol=1e-4, atol=1e-5)
+    assert is_deferred(output.logits)
+    own, expected = step(tiny("llama"))
+    assert_close(found, expected, rtol=1e-4, atol=1e-5)
+    with pytest.warns(UserWarning, match="builds its logits"):
+        assert_close(output.logits.abs(), own.logits.abs())
+
+
+def test_a_compiled_encoder_decoder_builds_its_logits():
+    model = tiny_encoder_decoder("bart")
+    compiled = torch.compile(patch(copy.deepcopy(model)), backend="eager")
+    with pytest.warns(UserWarning, match="it is compiled"):
+        assert_close(step(compiled, use_cache=False)[1], step(model)[1])
 
 
 def test_patching_in_float64_under_autocast_and_again():
-    assert step(patch(tiny("llama").double()))[0].logits is None
+    assert is_deferred(step(patch(tiny("llama").double()))[0].logits)
     with torch.autocast("cpu"):
         model, patched = tiny("gemma2"), patch(tiny("gemma2"))
     for each in (model, patched):
@@ -102,7 +122,8 @@ def test_patching_in_float64_under_autocast_and_again():
     assert_close(step(patch(patched))[1], step(model)[1], rtol=1e-4, atol=1e-5)
 
 
-def test_trainer_with_gradient_accumulation_and_metrics(tmp_path):
+@pytest.mark.parametrize("smoothing", [0.0, 0.2])
+def test_trainer_with_gradient_accumulation_and_metrics(tmp_path, smoothing):
     rows = [{"input_ids": x, "labels": y} for x, y in zip(TOKENS, LABELS, strict=True)]
 
     def train(model):
@@ -111,6 +132,7 @@ def test_trainer_with_gradient_accumulation_and_metrics(tmp_path):
             per_device_train_batch_size=1,
             gradient_accumulation_steps=2,
             max_steps=3,
+            label_smoothing_factor=smoothing,
             learning_rate=0.1,
             optim="sgd",
             use_cpu=True,
@@ -141,29 +163,131 @@ def penalise_logits(module, inputs, output):
 @pytest.mark.parametrize(
     ("spoil", "reason"),
     [
-        (
-            lambda model: model.register_forward_hook(ban_a_token),
-            "more than a scale and a soft cap",
-        ),
-        (lambda model: model.register_forward_hook(penalise_logits), "its loss differs"),
-        (lambda model: model.lm_head.register_forward_hook(lambda m, i, z: z + 1), "logits differ"),
-        (
-            lambda model: setattr(model, "lm_head", torch.nn.Sequential(model.lm_head)),
-            "not a plain",
-        ),
-        (
-            lambda model: setattr(model, "loss_function", lambda logits, **_: logits.sum()),
-            "usual one",
-        ),
+        (lambda model: model.register_forward_hook(ban_a_token), "__setitem__ reads them"),
+        (lambda model: model.register_forward_hook(penalise_logits), "square reads them"),
+        (lambda model: model.lm_head.register_forward_hook(lambda m, i, z: z.exp()), "exp reads"),
+        (lambda model: setattr(model, "loss_function", lambda logits, **_: logits.sum()), "sum"),
+        (lambda model: setattr(model, "get_output_embeddings", lambda: None), "no output layer"),
     ],
 )
-def test_a_model_that_would_differ_is_refused_and_left_alone(spoil, reason):
+def test_a_model_that_needs_its_logits_is_refused_and_left_alone(spoil, reason):
     model = tiny("llama")
     spoil(model)
-    before = model(TOKENS, labels=LABELS)
+    before, attributes = model(TOKENS, labels=LABELS), dict(vars(model))
     with pytest.raises(CrossentError, match=reason):
         patch(model)
+    assert vars(model) == attributes
     assert_close(model(TOKENS, labels=LABELS)[:2], before[:2])
+
+
+def inputs_of(family):
+    if family == "whisper":
+        return {"input_features": torch.arange(4 * 4 * 12.0).view(4, 4, 12).sin(), "labels": LABELS}
+    return {"input_ids": TOKENS, "labels": LABELS}
+
+
+def any_tiny(family):
+    return tiny(family) if family in FAMILIES else tiny_encoder_decoder(family)
+
+
+def gradients(loss, model):
+    wanted = [each for each in model.parameters() if each.requires_grad]
+    return loss, torch.autograd.grad(loss, wanted)
+
+
+@pytest.mark.parametrize("family", ENCODER_DECODERS)
+def test_an_encoder_decoders_loss_and_gradients_are_its_own(family):
+    model, patched = tiny_encoder_decoder(family), patch(tiny_encoder_decoder(family))
+    output = patched(**inputs_of(family))
+    expected = gradients(model(**inputs_of(family)).loss, model)
+    assert_close(gradients(output.loss, patched), expected, rtol=1e-4, atol=1e-4)
+    assert is_deferred(output.logits)
+
+
+@pytest.mark.parametrize("direct", [False, True], ids=["called", "past its hooks"])
+@pytest.mark.parametrize("family", ["gemma2", "t5"])
+def test_z_loss_and_label_smoothing(family, direct):
+    model, patched = any_tiny(family), patch(any_tiny(family), z_loss=0.01, label_smoothing=0.2)
+    logits, target = model(**inputs_of(family)).logits, LABELS
+    if family != "t5":
+        logits, target = logits[:, :-1], target[:, 1:]
+    expected = F.cross_entropy(logits.mT, target, label_smoothing=0.2)
+    expected = expected + 0.01 * logits.logsumexp(-1)[target >= 0].square().mean()
+    output = (patched.forward if direct else patched)(**inputs_of(family))
+    assert is_deferred(output.logits)
+    assert_close(gradients(output.loss, patched), gradients(expected, model), rtol=1e-4, atol=1e-5)
+
+
+def test_the_options_are_for_the_models_own_loss_alone():
+    model, patched = tiny_encoder_decoder("t5"), patch(tiny_encoder_decoder("t5"), z_loss=1)
+    logits = [each(**inputs_of("t5")).logits.flatten(0, 1) for each in (patched, model)]
+    assert_close(*(F.cross_entropy(each, LABELS.flatten()) for each in logits))
+
+
+def test_options_that_cannot_reach_the_loss_are_an_error():
+    patched = patch(tiny_encoder_decoder("t5"), label_smoothing=0.1)
+    patched.lm_head.register_forward_hook(lambda layer, inputs, logits: logits.sin())
+    with warnings.catch_warnings(action="ignore"), pytest.raises(CrossentError, match="z_loss"):
+        patched(**inputs_of("t5"))
+
+
+@pytest.mark.parametrize("options", [{"z_loss": -1}, {"z_loss": "1"}, {"label_smoothing": 1.5}])
+def test_options_out_of_range_are_refused(options):
+    with pytest.raises(CrossentError, match=f"{next(iter(options))}= must"):
+        patch(tiny("llama"), **options)
+
+
+@pytest.mark.parametrize("prepare", [lambda model: model, patch], ids=["plain", "patched"])
+@pytest.mark.parametrize("family", [*FAMILIES, *ENCODER_DECODERS])
+def test_head_of_stands_for_the_models_logits(family, prepare):
+    model, ours = any_tiny(family), prepare(any_tiny(family))
+    expected, found = model(**inputs_of(family)).logits, head_of(ours, **inputs_of(family)).logits()
+    assert_close(found, expected, rtol=1e-4, atol=1e-5)
+    expected, found = gradients(expected.sin().mean(), model), gradients(found.sin().mean(), ours)
+    assert_close(found, expected, rtol=1e-3, atol=1e-4)
+    assert is_deferred(ours(**inputs_of(family)).logits) == (prepare is patch)
+
+
+def test_probing_runs_no_layer_and_switches_no_mode():
+    model, runs = tiny("llama"), []
+    for module in model.model.children():
+        module.register_forward_pre_hook(lambda *arguments: runs.append(arguments))
+    model.train = runs.append
+    random_state = torch.get_rng_state()
+    patch(model)
+    assert not runs
+    assert all(module.training for module in model.modules())
+    assert torch.equal(random_state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("call", ["training", "no labels", "evaluation"])
+def test_logits_read_after_a_step_are_those_from_before_it(call):
+    model, patched = tiny("llama"), patch(tiny("llama"))
+    with torch.set_grad_enabled(call != "evaluation"):
+        output = patched(TOKENS, labels=None if call == "no labels" else LABELS)
+    part = output.logits[:, 1:].contiguous()
+    (output if call == "training" else patched(TOKENS, labels=LABELS)).loss.backward()
+    torch.optim.SGD(patched.parameters(), lr=9).step()
+    assert is_deferred(part)
+    with warnings.catch_warnings(action="ignore"):
+        assert_close((part, output.logits), (model(TOKENS).logits[:, 1:], model(TOKENS).logits))
+
+
+def test_logits_whose_weights_changed_unseen_are_an_error():
+    patched = patch(tiny("llama"))
+    output = patched(TOKENS, labels=LABELS)
+    torch.nn.init.zeros_(patched.lm_head.weight)
+    with pytest.raises(CrossentError, match="weights have changed"):
+        output.logits.max()
+
+
+def test_a_patched_model_is_freed_without_the_garbage_collector():
+    model = patch(tiny("llama"))
+    step(model)
+    gc.collect()
+    weight = weakref.ref(model.lm_head.weight)
+    del model
+    assert weight() is None
 
 
 def test_distilgpt2():
@@ -174,5 +298,5 @@ def test_distilgpt2():
     tokens = torch.tensor([[464, 3797, 318, 319, 262, 2603]])
     expected = step(model, input_ids=tokens, labels=tokens)[1]
     output, found = step(patch(model), input_ids=tokens, labels=tokens)
-    assert output.logits is None
+    assert is_deferred(output.logits)
     assert_close(found, expected, rtol=1e-3, atol=1e-3)

@@ -15,6 +15,7 @@ from torch.testing import assert_close
 from training import labels, random
 
 from crossent.torch import patch, token_stats
+from crossent.torch.lazy import is_deferred
 
 LABELS = labels(VOCABULARY, 4, 9)
 
@@ -29,7 +30,7 @@ def test_a_patched_model_trains_without_its_logits(saved, again):
     model, plain = again(saved["model"]), Bigram()
     plain.load_state_dict(model.state_dict())
     found, expected = (each(LABELS.clamp(min=0), labels=LABELS) for each in (model, plain))
-    assert found.logits is None
+    assert found.logits is None or is_deferred(found.logits)
     assert_close(found.loss, expected.loss)
     assert_close(
         torch.autograd.grad(found.loss, list(model.parameters())),

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableMapping
-from typing import Any
+from collections.abc import MutableMapping
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch._subclasses import FakeTensor
+
+Subclass = TypeVar("Subclass", bound=Tensor)
+Function = TypeVar("Function")
 
 
 def is_transformed() -> bool:
@@ -51,12 +54,6 @@ def forward_pre_hooks(module: nn.Module) -> MutableMapping[int, Any]:
     return module._forward_pre_hooks
 
 
-def tensor_slots(module: nn.Module) -> Iterator[tuple[MutableMapping[str, Any], str]]:
-    """Where a module keeps each parameter and buffer. To assign there runs no hook of FSDP's."""
-    for table in (module._parameters, module._buffers):
-        yield from ((table, name) for name, tensor in table.items() if tensor is not None)
-
-
 def is_dtensor(tensor: Any) -> bool:
     """By name, since the module of `DTensor` takes most of a second to import."""
     return type(tensor).__name__ == "DTensor"
@@ -80,3 +77,34 @@ def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor
 def onednn_pack(weight: Tensor, rows: int) -> Tensor:
     """A weight in the layout that oneDNN prefers for inputs of so many rows."""
     return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), rows)  # type: ignore[no-any-return]
+
+
+def without_overrides() -> Any:
+    """A context in which tensors of any subclass act as plain ones."""
+    return torch._C.DisableTorchFunctionSubclass()
+
+
+def without_storage(
+    kind: type[Subclass], shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Subclass:
+    """A tensor of a subclass that has a shape, and takes no memory."""
+    return Tensor._make_wrapper_subclass(kind, shape, dtype=dtype, device=device)
+
+
+def version(tensor: Tensor) -> int:
+    """How often the tensor, or a view of it, has been changed in place."""
+    return tensor._version
+
+
+def is_ddp_identity(grad_fn: Any) -> bool:
+    """Whether this is DDP's step on a model's outputs, where its backward pass does nothing."""
+    return type(grad_fn).__name__ == "_DDPSinkBackward" and not grad_fn.ddp_weakref().static_graph
+
+
+def while_tracing(function: Function) -> Function:
+    """Have `torch.compile` run a function as it traces, and leave it out of the graph.
+
+    This is `torch.compiler.assume_constant_result`, which would take a second to import Dynamo.
+    """
+    vars(function)["_dynamo_marked_constant"] = True
+    return function

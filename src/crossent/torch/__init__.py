@@ -10,7 +10,7 @@ import_extra("torch", "torch")
 from crossent.torch.binary import binary_cross_entropy_with_logits
 from crossent.torch.head import Head
 from crossent.torch.losses import CrossEntropyLoss, cross_entropy, linear_cross_entropy
-from crossent.torch.patching import patch
+from crossent.torch.patching import head_of, patch
 from crossent.torch.teachers import TopK
 from crossent.torch.tokens import TokenStats, distillation_loss, token_stats
 
@@ -22,6 +22,7 @@ __all__ = [
     "binary_cross_entropy_with_logits",
     "cross_entropy",
     "distillation_loss",
+    "head_of",
     "linear_cross_entropy",
     "patch",
     "token_stats",

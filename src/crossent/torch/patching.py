@@ -1,30 +1,29 @@
-"""A Transformers causal model whose loss comes from `Head`.
+"""A Transformers model whose loss comes from `Head`.
 
-The model's own `forward` still runs. Hooks keep what it passes to its output layer, give that
-layer no tokens, and let the model's `loss_function` use what was kept.
+The model's own `forward` still runs. Hooks make its output layer return lazy logits, which the
+loss reads as a head.
 """
 
 from __future__ import annotations
 
-import threading
-from dataclasses import replace
-from math import isclose
+import warnings
+import weakref
+from contextlib import nullcontext
+from math import inf
+from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from crossent.internals.torch import forward_pre_hooks, is_dtensor, is_under_fsdp, uncompiled
-from crossent.torch import sharding
-from crossent.torch.batch import TokenBatch, logit_rows
-from crossent.torch.probing import (
-    OutputLayer,
-    output_layer,
-    refusal,
-    trial,
-    trial_tokens,
-    without_autocast,
-)
+from crossent.errors import CrossentError, parameter
+from crossent.internals.torch import uncompiled, while_tracing
+from crossent.torch import deferring
+from crossent.torch.deferring import Call
+from crossent.torch.head import Head
+from crossent.torch.lazy import LazyLogits, head_in, head_precision
+from crossent.torch.losses import cross_entropy
+from crossent.torch.probing import probe, traced_head
 from crossent.torch.ranks import KeptGroup
 
 if TYPE_CHECKING:
@@ -32,85 +31,92 @@ if TYPE_CHECKING:
 
 Model = TypeVar("Model", bound=nn.Module)
 
-# DataParallel runs copies of a model, which share their hooks, on several threads.
-_CALL = threading.local()
 
+def patch(
+    model: Model,
+    *,
+    z_loss: float = 0.0,
+    label_smoothing: float = 0.0,
+    eval_logits: bool = True,
+    group: ProcessGroup | None = None,
+) -> Model:
+    """Make a Transformers model compute its loss through `Head`, without storing its logits.
 
-def patch(model: Model, *, eval_logits: bool = True, group: ProcessGroup | None = None) -> Model:
-    """Make a Transformers causal model compute its loss through `Head`, without storing its logits.
-
-    A call with `labels=` then returns no logits.
+    The `logits` that it returns are then a tensor that is computed only if something reads it.
+    Where that happens in training, or the loss itself needs them, it warns once with the reason.
 
     Args:
-        model: It may be compiled, sharded, on the meta device, or wrapped by DDP or PEFT.
-        eval_logits: Whether a call in evaluation mode under `no_grad` still returns its logits,
-            which `Trainer` needs for metrics.
+        model: A causal or an encoder–decoder model. It may be quantised, offloaded, compiled,
+            sharded or on the meta device. PEFT, Accelerate or DDP may wrap it before or after.
+        z_loss: Adds this times the square of each token's log-sum-exp to the model's own loss.
+        label_smoothing: From 0 to 1, for the model's own loss. Both apply in evaluation too.
+        eval_logits: If false, a call with `labels=` returns no `logits` at all.
         group: A process group. The loss is then the mean over the tokens of all its ranks.
 
     Returns:
         The same model.
 
     Raises:
-        CrossentError: The model's logits or loss would differ. The error says why, and the model is
-            left as it was.
+        CrossentError: An option is out of range, or the model would always build its logits. The
+            error says why, and the model is left as it was.
 
     Examples:
         >>> from transformers import GPT2Config, GPT2LMHeadModel
-        >>> model = patch(GPT2LMHeadModel(GPT2Config(n_embd=8, n_head=1, n_layer=1)))
+        >>> model = patch(GPT2LMHeadModel(GPT2Config(n_embd=8, n_head=1, n_layer=1)), z_loss=1e-4)
         >>> tokens = torch.tensor([[5, 11, 7]])
         >>> output = model(tokens, labels=tokens)
-        >>> output.loss.shape, output.logits
-        (torch.Size([]), None)
+        >>> output.loss.shape, output.logits.shape
+        (torch.Size([]), torch.Size([1, 3, 50257]))
     """
-    causal, kept_group = _unwrapped(model), KeptGroup(group)
-    earlier = getattr(getattr(causal, "loss_function", None), "__self__", None)
+    if not (isinstance(z_loss, Real) and 0 <= float(z_loss) < inf):
+        raise CrossentError(parameter("z_loss") + f" must be 0 or more, not {z_loss!r}")
+    if not (isinstance(label_smoothing, Real) and 0 <= float(label_smoothing) <= 1):
+        problem = f" must lie between 0 and 1, not {label_smoothing!r}"
+        raise CrossentError(parameter("label_smoothing") + problem)
+    inner, kept_group = _unwrapped(model), KeptGroup(group)
+    calls_loss_function = probe(inner)
+    earlier = getattr(getattr(inner, "loss_function", None), "__self__", None)
     if isinstance(earlier, _Hooks):
-        earlier.detach(causal)
-    hooks = (_install_on_random_weights if sharding.lacks_weights(causal) else _install)(causal)
+        earlier.detach(inner)
+    hooks = _Hooks(inner)
+    hooks.calls_loss_function = calls_loss_function
+    hooks.z_loss, hooks.label_smoothing = float(z_loss), float(label_smoothing)
     hooks.eval_logits, hooks.group = eval_logits, kept_group
     return model
 
 
+def head_of(model: nn.Module, /, **inputs: Any) -> Head:
+    """Run a Transformers model, and return its logits as a `Head`, with their scale and soft cap.
+
+    Args:
+        model: Any that `patch` accepts, patched or not. An adapter on its output layer counts.
+        **inputs: What to call it with. No loss is computed, even with `labels=`.
+
+    Returns:
+        A head for `model(**inputs).logits`, in value and in gradient. In a causal model, position
+        t predicts token t + 1: nothing is shifted.
+
+    Raises:
+        CrossentError: No head can stand for the model's logits. The error says why.
+
+    Examples:
+        >>> from transformers import GPT2Config, GPT2LMHeadModel
+        >>> from crossent.torch import token_stats
+        >>> model = GPT2LMHeadModel(GPT2Config(n_embd=8, n_head=1, n_layer=1))
+        >>> tokens = torch.tensor([[5, 11, 7]])
+        >>> token_stats(head_of(model, input_ids=tokens)[:, :-1], tokens[:, 1:]).nll.shape
+        torch.Size([1, 2])
+    """
+    return traced_head(uncompiled(model), _unwrapped(model), inputs)
+
+
 def _unwrapped(model: Any) -> Any:
-    """The causal model that DDP, `torch.compile` or PEFT runs."""
+    """The Transformers model that DDP, `torch.compile` or PEFT runs."""
     if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
         return _unwrapped(model.module)
     if uncompiled(model) is not model:
         return _unwrapped(uncompiled(model))
     return model.get_base_model() if hasattr(model, "get_base_model") else model
-
-
-def _install(model: Any) -> _Hooks:
-    layer = output_layer(model)
-    if getattr(model.loss_function, "__name__", "") != "ForCausalLMLoss":
-        raise refusal(model, "its loss is not the usual one of a causal language model")
-    tokens = trial_tokens(model)
-    with trial(model), without_autocast(layer.linear.weight.device):
-        expected = model(input_ids=tokens, labels=tokens, return_dict=True).loss
-        hooks = _Hooks(model, layer)
-        try:
-            found = model(input_ids=tokens, labels=tokens, return_dict=True).loss
-        except (IndexError, RuntimeError, ValueError) as error:
-            hooks.detach(model)
-            raise refusal(model, f"it needs its logits outside its loss ({error})") from error
-    rounding = max(1e-5, 4 * torch.finfo(layer.linear.weight.dtype).eps)
-    if not isclose(found, expected, rel_tol=rounding, abs_tol=1e-6):
-        hooks.detach(model)
-        raise refusal(model, "its loss differs")
-    return hooks
-
-
-def _install_on_random_weights(model: Any) -> _Hooks:
-    """To gather a sharded model's weights would take collectives that nobody asked for."""
-    split = any(map(is_dtensor, model.parameters()))
-    if split and not any(map(is_under_fsdp, model.modules())):
-        raise refusal(model, "it is split by tensor parallelism")
-    with sharding.random_weights(model, seed=0):
-        first = output_layer(model)
-    with sharding.random_weights(model, seed=1):
-        if output_layer(model) != first:
-            raise refusal(model, "the scale of its logits depends on its weights")
-        return _install(model)
 
 
 class _Hooks:
@@ -119,73 +125,76 @@ class _Hooks:
     A model that was saved whole names this class, its methods and its attributes: keep them.
     """
 
-    def __init__(self, model: Any, layer: OutputLayer) -> None:
-        self.own_loss, self.eval_logits, self.group = model.loss_function, False, KeptGroup(None)
+    z_loss = label_smoothing = 0.0
+    calls_loss_function, warned = True, False
+    keep_hidden = staticmethod(deferring.mark_input)
+    anchor = staticmethod(deferring.check_output)
+
+    def __init__(self, model: Any) -> None:
+        self.own_loss = getattr(model, "loss_function", None)
+        self.eval_logits, self.group = True, KeptGroup(None)
         model.loss_function = self.loss
+        layer, bypass = model.get_output_embeddings(), _Bypass(self, model)
+        deferring.hook_into(layer)
+        parts = [model.get_decoder()] if hasattr(model, "get_decoder") else []
+        parts = list(dict.fromkeys([*model.children(), *parts]))
         self.handles = [
             model.register_forward_pre_hook(self.begin, with_kwargs=True),
             model.register_forward_hook(self.end, always_call=True),
+            *(
+                part.register_forward_pre_hook(bypass.begin)
+                for part in parts
+                if hasattr(part, "main_input_name") and part is not model
+            ),
         ]
-        self.hook_into(layer)
-
-    def hook_into(self, layer: OutputLayer) -> None:
-        """Be the last to see the layer's input, and the first to see its result."""
-        for handle in self.handles[2:]:
-            handle.remove()
-        self.layer, self.handles[2:] = (
-            layer,
-            [
-                layer.linear.register_forward_pre_hook(self.keep_hidden),
-                layer.linear.register_forward_hook(self.anchor, prepend=True),
-            ],
-        )
-        self.pre_hook_id = self.handles[2].id  # `torch.compile` cannot read a handle.
 
     def detach(self, model: Any) -> None:
         model.loss_function = self.own_loss
         for handle in self.handles:
             handle.remove()
 
-    def is_plain(self, linear: Any) -> bool:
-        """Whether no hook changes the layer's result. Only whole weights can show that."""
-        if len(sharding.foreign_hooks(linear)) == 1:
-            return True
-        if type(linear) is not nn.Linear or is_dtensor(linear.weight):
-            return False
-        token = linear.weight.new_ones(1, 1, linear.in_features)
-        with torch.no_grad():
-            return torch.equal(linear(token), linear.forward(token))
+    def has_options(self) -> bool:
+        return bool(self.z_loss or self.label_smoothing) or self.group.get() is not None
+
+    def warn(self, reason: str) -> None:
+        if torch.compiler.is_compiling():
+            _warn(reason)  # To look at `warned` would make it compile again.
+        elif not self.warned:
+            self.warned = True
+            _warn(reason)
+
+    def start(self, model: Any, labelled: bool, ends: bool) -> None:
+        layer = model.get_output_embeddings()
+        if layer is not None:
+            deferring.hook_into(layer)  # An adapter, or resizing the vocabulary, makes a new one.
+        warns = (model.training and torch.is_grad_enabled()) or (labelled and ends)
+        loss = self.cross_entropy if labelled else None
+        call = Call(self.warn if warns else None, loss, ends=ends)
+        # The compiler hands lazy logits to an `nn.CrossEntropyLoss` without asking them.
+        call.traceable = self.calls_loss_function and (labelled or not ends)
+        deferring.make_current(call)
 
     def begin(self, model: Any, args: Any, kwargs: dict[str, Any]) -> None:
-        _CALL.active, _CALL.head, _CALL.copy = False, None, None
-        linear = model.get_output_embeddings()
-        evaluating = not model.training and not torch.is_grad_enabled()
-        if kwargs.get("labels") is None or (evaluating and self.eval_logits):
-            return
-        if not sharding.is_linear(linear):  # It has since been wrapped, as by an adapter.
-            return
-        # Resizing the vocabulary makes a new layer.
-        if list(forward_pre_hooks(linear))[-1:] != [self.pre_hook_id]:
-            self.hook_into(self.layer._replace(linear=linear))
-        _CALL.active = self.is_plain(linear)
+        if not _skips_loss():
+            self.start(model, kwargs.get("labels") is not None, ends=True)
 
-    def keep_hidden(self, linear: Any, args: tuple[Tensor]) -> tuple[Tensor] | None:
-        # A weight that is sharded even now is split by tensor parallelism.
-        if not getattr(_CALL, "active", False) or is_dtensor(linear.weight):
-            return None
-        head = _CALL.head = self.layer._replace(linear=linear).head(args[0])
-        if is_under_fsdp(linear):
-            # FSDP may free the weights as soon as the layer has run.
-            bias = None if head.bias is None else head.bias.clone()
-            _CALL.copy = replace(head, weight=head.weight.clone(), bias=bias)
-        return (args[0][..., :0, :].detach(),)
+    def cross_entropy(self, logits: Any, target: Tensor, *args: Any, **options: Any) -> Tensor:
+        """The model's own loss, with the options of `patch`."""
+        call = deferring.current()
+        if call is not None:
+            call.has_loss = True
+        if self.label_smoothing:
+            options["label_smoothing"] = self.label_smoothing
+        group = self.group.get()
+        return cross_entropy(logits, target, *args, **options, z_loss=self.z_loss, group=group)
 
-    def anchor(self, linear: Any, args: Any, output: Tensor) -> Any:
-        if getattr(_CALL, "copy", None) is None:
-            return None
-        return sharding.GradientAnchor.apply(output.detach(), _CALL.head.hidden, _CALL.head.weight)
+    def loss(self, *args: Any, **kwargs: Any) -> Any:
+        """What takes the place of the model's `loss_function`."""
+        if getattr(self.own_loss, "__name__", "") == "ForCausalLMLoss":
+            return self.causal_loss(*args, **kwargs)
+        return self.own_loss(*args, **kwargs)  # type: ignore[misc]
 
-    def loss(
+    def causal_loss(
         self,
         logits: Tensor,
         labels: Tensor,
@@ -195,29 +204,69 @@ class _Hooks:
         shift_labels: Tensor | None = None,
         **others: Any,
     ) -> Any:
-        head, group = getattr(_CALL, "head", None), self.group.get()
-        if head is None and group is None:
-            return self.own_loss(
-                logits, labels, vocab_size, num_items_in_batch, ignore_index, shift_labels, **others
-            )
-        anchored = head is not None and _CALL.copy is not None
-        freed = anchored and self.layer.linear.weight is not _CALL.head.weight
-        source = _CALL.copy if freed else logits if head is None else head
-        _CALL.copy = None
+        """`ForCausalLMLoss`, which must see the count of tokens to take a mean over ranks."""
+        if _skips_loss():
+            return torch.zeros((), device=logits.device)
         if shift_labels is None:
             shift_labels = nn.functional.pad(labels, (0, 1), value=ignore_index)[..., 1:]
-        target = shift_labels.reshape(source.shape[:-1]).to(source.device)
-        batch = TokenBatch.labelled(logit_rows(source, "logits"), target, ignore_index)
+        flat = logits.reshape(-1, logits.shape[-1])
+        head = head_in(flat)
+        source = flat.float() if head is None else head
+        count = num_items_in_batch
         # Where `Trainer` gives each of n ranks the count of them all, the group adds up n times
         # that count, and `Trainer` multiplies the loss by n. So the count applies once either way.
-        loss = batch.loss({"nll": 1.0}, "mean", None, num_items_in_batch, group=group)
-        return loss + logits.sum() if anchored else loss
+        with nullcontext() if head is None else head_precision(head):
+            return self.cross_entropy(
+                source,
+                shift_labels.reshape(-1).to(source.device),
+                ignore_index=ignore_index,
+                token_count=count.to(source.device) if isinstance(count, Tensor) else count,
+            )
 
     def end(self, model: Any, args: Any, output: Any) -> Any:
-        skipped = getattr(_CALL, "head", None) is not None
-        _CALL.active, _CALL.head, _CALL.copy = False, None, None
-        if skipped and isinstance(output, dict):
-            return type(output)(
-                **{name: value for name, value in output.items() if name != "logits"}
+        call = deferring.current()
+        if call is None or call.skips_loss:
+            return output
+        labelled = call.loss is not None
+        drops = labelled and not self.eval_logits and isinstance(output, dict)
+        drops = drops and isinstance(output.get("logits"), LazyLogits)
+        deferring.finish(call, keeps_logits=not drops)
+        if call.origin is not None:
+            call.origin.loss = cross_entropy
+            if not (model.training and torch.is_grad_enabled()):
+                call.origin.on_build = None
+        if labelled and output is not None and not call.has_loss and self.has_options():
+            raise CrossentError(
+                f"this call of {type(model).__name__} computed its loss in another way than patch "
+                "does, so z_loss, label_smoothing and group cannot apply. Patch it without them."
             )
+        if drops:
+            return type(output)(**{name: each for name, each in output.items() if name != "logits"})
         return output
+
+
+class _Bypass:
+    """Starts a call from inside the model, where its `forward` was called past its hooks."""
+
+    def __init__(self, hooks: _Hooks, model: Any) -> None:
+        # A strong reference would keep the model's memory until the garbage collector ran.
+        self.hooks, self.model = hooks, (lambda: None) if model is None else weakref.ref(model)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Bypass, (self.hooks, self.model())
+
+    def begin(self, part: nn.Module, args: Any) -> None:
+        call, model = deferring.current(), self.model()
+        if model is not None and (call is None or not call.ends):
+            # The labels cannot be seen here, and `_Hooks.loss` does not need to see them.
+            self.hooks.start(model, not self.hooks.calls_loss_function, ends=False)
+
+
+@while_tracing
+def _warn(reason: str) -> None:
+    warnings.warn(f"this patched model builds its logits after all, since {reason}", stacklevel=2)
+
+
+def _skips_loss() -> bool:
+    call = deferring.current()
+    return call is not None and call.skips_loss

@@ -1,21 +1,29 @@
-"""The output layer of a Transformers causal model, found by trying the model and not by its name.
+"""What a Transformers model does to its logits, found by trying the model and not by its name.
 
-Models change their logits after that layer: Gemma 2 caps them, Cohere multiplies and Granite
-divides. Passing known values through the model's own `forward` shows what it does.
+Gemma 2 caps them after the output layer, Cohere multiplies and Granite divides. Lazy logits record
+such steps as they pass through the model's own `forward`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from crossent.errors import CrossentError
-from crossent.torch.head import Head, scaled_and_capped
-from crossent.torch.sharding import is_linear
+from crossent.internals.torch import (
+    forward_hooks,
+    forward_pre_hooks,
+    is_dtensor,
+    is_from_distributed,
+    is_under_fsdp,
+)
+from crossent.torch import deferring
+from crossent.torch.head import Head
+from crossent.torch.lazy import head_in
 
 
 class UnsupportedModelError(CrossentError):
@@ -23,7 +31,10 @@ class UnsupportedModelError(CrossentError):
 
 
 class OutputLayer(NamedTuple):
-    """A model's last linear layer, and what the model does to its result."""
+    """A model's last linear layer, and what the model does to its result.
+
+    Models that 0.2.0 saved whole name this class and its three fields: keep them.
+    """
 
     linear: nn.Linear
     scale: float
@@ -36,26 +47,87 @@ class OutputLayer(NamedTuple):
 
 
 def output_layer(model: Any) -> OutputLayer:
-    """The model's output layer, checked against its own logits. The model is left as it was."""
-    linear: Any = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
-    if not is_linear(linear):
-        raise refusal(model, f"its output layer is {type(linear).__name__}, not a plain Linear")
-    # One tiny value shows the scale, one huge value the cap, and the others test both.
-    dtype = torch.float32 if linear.weight.device.type == "mps" else torch.float64
-    steps = torch.linspace(-60, 60, linear.out_features, dtype=dtype)
-    probe = torch.stack([torch.full_like(steps, 2.0**-40), torch.full_like(steps, 2.0**60), steps])
-    probe = probe[None].to(linear.weight.device)
-    with trial(model), without_autocast(linear.weight.device):
-        _, answer = _forward(model, linear, probe)
-        hidden, logits = _forward(model, linear, None)
-        if answer.shape != probe.shape:
-            raise refusal(model, "its logits have another shape than its output layer gives")
-        scale, top = answer[0, 0, 0].item() * 2.0**40, answer[0, 1, 0].item()
-        layer = OutputLayer(linear, scale, top if top < scale * 2.0**50 else None)
-        if not scale > 0 or not _agree(scaled_and_capped(probe, scale, layer.softcap), answer):
-            raise refusal(model, "it changes its logits by more than a scale and a soft cap")
-        if not _agree(layer.head(hidden).logits(), logits):
-            raise refusal(model, "its logits differ from those of its output layer's weights")
+    """The output layer of a causal model, if its logits are a scaled and capped `Linear`'s."""
+    linear, given = find_layer(model), []
+    if type(linear) is not nn.Linear or linear.weight.is_meta:
+        raise refusal(model, "its output layer is not a plain Linear whose weights are at hand")
+    embeddings = model.get_input_embeddings().weight
+    device = linear.weight.device if embeddings.is_meta else embeddings.device
+    tokens = (torch.tensor([[5, 11, 7]]) % len(embeddings)).to(device)
+    hook = linear.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0]))
+    with hook, trial(model), without_autocast(device):
+        try:
+            head = traced_head(model, model, {"input_ids": tokens, "use_cache": False})
+        except UnsupportedModelError:
+            raise
+        except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+            raise refusal(model, f"it does not run as a causal model ({error})") from error
+    layer = OutputLayer(linear, head.scale, head.softcap)
+    pairs = zip(head.parts()[:3], layer.head(given[0]).parts()[:3], strict=True)
+    if len(given) != 1 or not all(_same(ours, theirs) for ours, theirs in pairs):
+        raise refusal(model, "its logits differ from those of its output layer's weights")
+    return layer
+
+
+def traced_head(wrapper: Any, model: Any, inputs: dict[str, Any]) -> Head:
+    """The head that stands for the logits of `wrapper(**inputs)`. No loss is computed."""
+
+    def refuse(reason: str) -> None:
+        raise refusal(model, f"it needs its logits, since {reason}")
+
+    layer = find_layer(model)
+    hooked = deferring.mark_input in forward_pre_hooks(layer).values()
+    call = deferring.Call(refuse, lambda head, *_, **__: head.hidden.new_zeros(()), skips_loss=True)
+    call.traceable = True
+    deferring.hook_into(layer)
+    deferring.make_current(call)
+    try:
+        output = wrapper(**inputs | {"return_dict": True})
+    finally:
+        deferring.make_current(None)
+        if not hooked:
+            deferring.unhook(layer)
+    head = head_in(output.logits)
+    if head is None:
+        raise refusal(model, "the logits that it returns are not those of its output layer")
+    return head
+
+
+def probe(model: Any) -> bool:
+    """Refuse a model that would always build its logits. Say whether it calls its `loss_function`.
+
+    Only the code around the output layer runs. The layer and the transformer beneath it are
+    replaced, so their weights may be quantised, offloaded, sharded or absent.
+    """
+    layer = find_layer(model)
+    if any(map(is_dtensor, model.parameters())) and not any(map(is_under_fsdp, model.modules())):
+        raise refusal(model, "it is split by tensor parallelism")
+    tokens = torch.zeros(1, 3, dtype=torch.long, device="cpu")
+    own_loss, calls = getattr(model, "loss_function", None), []
+
+    def noted_loss(*args: Any, **kwargs: Any) -> Any:
+        calls.append(own_loss)
+        return own_loss(*args, **kwargs)  # type: ignore[misc]
+
+    with _hollowed(model, layer), trial(model), torch.random.fork_rng([]):
+        model.loss_function = noted_loss
+        try:
+            traced_head(model, model, {"input_ids": tokens, "labels": tokens})
+        except UnsupportedModelError:
+            raise
+        except (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError):
+            # It needs more than the stand-ins give. That is no risk: whatever reads the logits in
+            # a real call gets them, with a warning.
+            return bool(calls) or not _is_encoder_decoder(model)
+    return bool(calls)
+
+
+def find_layer(model: Any) -> Any:
+    layer = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
+    if layer is None:
+        raise refusal(model, "it has no output layer over a vocabulary")
+    if not deferring.outcomes(layer):
+        raise refusal(model, f"its output layer is a {type(layer).__name__}, and holds no Linear")
     return layer
 
 
@@ -82,33 +154,55 @@ def without_autocast(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, enabled=False)
 
 
-def trial_tokens(model: Any) -> Tensor:
-    embeddings = model.get_input_embeddings().weight
-    return (torch.tensor([[5, 11, 7]]) % len(embeddings)).to(embeddings.device)
-
-
 def refusal(model: Any, reason: str) -> UnsupportedModelError:
     return UnsupportedModelError(f"a Head cannot stand in for {type(model).__name__}: {reason}")
 
 
-def _forward(model: Any, linear: nn.Linear, replacement: Tensor | None) -> tuple[Tensor, Tensor]:
-    """What the layer is given, and the model's logits when the layer's result is replaced."""
-    given = []
-
-    def replace(module: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor | None:
-        given.append(inputs[0])
-        return None if replacement is None else replacement.clone()
-
-    with linear.register_forward_hook(replace):
-        try:
-            logits = model(input_ids=trial_tokens(model), return_dict=True).logits
-        except (AttributeError, RuntimeError, TypeError, ValueError) as error:
-            raise refusal(model, f"it does not run as a causal model ({error})") from error
-    if len(given) != 1:
-        raise refusal(model, f"it calls its output layer {len(given)} times")
-    return given[0], logits
+def _is_encoder_decoder(model: Any) -> bool:
+    return getattr(getattr(model, "config", None), "is_encoder_decoder", False)
 
 
-def _agree(ours: Tensor, theirs: Tensor) -> bool:
-    rounding = 4 * max(torch.finfo(each.dtype).eps for each in (ours, theirs))
-    return torch.allclose(ours.to(theirs), theirs, rtol=rounding, atol=1e-30)
+def _same(ours: Tensor | None, theirs: Tensor | None) -> bool:
+    if ours is None or theirs is None:
+        return ours is theirs
+    return ours.shape == theirs.shape and (
+        ours.data_ptr() == theirs.data_ptr() or torch.equal(ours, theirs.to(ours))
+    )
+
+
+@contextmanager
+def _hollowed(model: nn.Module, layer: nn.Module) -> Iterator[None]:
+    """A model whose transformers and output layer give zeros, and that FSDP does not see run."""
+    linear = next(each for each in layer.modules() if isinstance(each, nn.Linear))
+    hidden = torch.zeros(1, 3, linear.in_features, device="cpu")
+    weight = torch.zeros(deferring.outcomes(layer), 1, device="cpu")
+
+    def project(inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return nn.functional.linear(inputs[..., :1].to(weight), weight)
+
+    with ExitStack() as undo:
+
+        def change(table: Any, changes: dict[Any, Any]) -> None:
+            undo.callback(table.update, dict(table))
+            undo.callback(table.clear)
+            table.update(changes)
+
+        change(vars(model), {})
+        change(vars(layer), {"forward": project})
+        for module in model.modules():
+            if hasattr(module, "main_input_name") and layer not in module.modules():
+                change(vars(module), {"forward": lambda *_, **__: _HiddenStates(hidden)})
+            for hooks in (forward_pre_hooks(module), forward_hooks(module)):
+                if keys := [key for key, hook in hooks.items() if is_from_distributed(hook)]:
+                    change(hooks, dict.fromkeys(keys, lambda *_: None))
+        yield
+
+
+class _HiddenStates(tuple[Tensor]):
+    """A transformer's output, with its last hidden state and nothing else."""
+
+    def __new__(cls, hidden: Tensor) -> _HiddenStates:
+        return super().__new__(cls, (hidden,))
+
+    def __getattr__(self, name: str) -> Tensor | None:
+        return self[0] if name == "last_hidden_state" else None

@@ -6,6 +6,7 @@ import pickle
 
 import pytest
 import torch
+import torch.nn.functional as F
 from causal_models import VOCABULARY, tiny
 from torch import distributed
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
@@ -15,10 +16,12 @@ from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_modul
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 from training import labels
+from transformers.trainer_pt_utils import LabelSmoother
 from world import Watch, mine
 
 from crossent import CrossentError
-from crossent.torch import patch
+from crossent.torch import head_of, patch, token_stats
+from crossent.torch.lazy import is_deferred
 
 WORLD, RANK, RANKS = distributed.group.WORLD, distributed.get_rank(), distributed.get_world_size()
 SIZES = {2: [1, 4], 3: [1, 3, 1]}[RANKS]
@@ -185,7 +188,7 @@ def test_evaluating_and_patching_again_leave_fsdp_ready_to_train(eval_logits):
 def test_a_compiled_model_whose_graph_breaks_at_the_sharded_layer():
     model = torch.compile(shard(tiny("llama", use_cache=False), "norm"), backend="eager")
     assert_close(train(patch(model, group=WORLD)), expected(), **CLOSE)
-    assert model(input_ids=mine(TOKENS, SIZES), labels=mine(STEPS[0], SIZES)).logits is None
+    assert is_deferred(model(input_ids=mine(TOKENS, SIZES), labels=mine(STEPS[0], SIZES)).logits)
 
 
 def test_a_model_may_be_patched_before_it_has_weights():
@@ -203,8 +206,35 @@ def test_a_model_may_be_patched_before_it_has_weights():
 def test_a_hook_on_a_sharded_layer_brings_the_logits_back():
     models = [shard(patch(tiny("llama"), group=WORLD)), tiny("llama")]
     for model in models:
-        model.lm_head.register_forward_hook(lambda layer, inputs, logits: logits / 2)
+        model.lm_head.register_forward_hook(lambda layer, inputs, logits: logits.sin())
     check(models[0], alone(models[1]), logits=True)
+
+
+WRAPS = [
+    functools.partial(DistributedDataParallel, find_unused_parameters=True),
+    functools.partial(shard, head="norm"),
+]
+
+
+@pytest.mark.parametrize("wrap", WRAPS)
+@pytest.mark.parametrize("way", ["head_of", "smoother", "read"])
+def test_a_loss_outside_a_wrapped_model(wrap, way):
+    def gradients(model):
+        tokens = mine(TOKENS, SIZES)
+        if way == "head_of" and model is ours:
+            loss = token_stats(head_of(model, input_ids=tokens), tokens).nll.mean()
+        elif way == "smoother":
+            loss = LabelSmoother()(model(input_ids=tokens), tokens)
+        else:
+            loss = F.cross_entropy(model(input_ids=tokens).logits.mT, tokens)
+        loss.backward()
+        return [whole(each.grad) for each in model.parameters()]
+
+    ours = wrap(tiny("granite") if way == "head_of" else patch(tiny("granite")))
+    with Watch() as watch:
+        found = gradients(ours)
+    assert has_logits(watch) == (way == "read")
+    assert_close(found, gradients(wrap(tiny("granite"))), **CLOSE)
 
 
 def test_a_learnt_scale_is_refused_and_the_sharded_model_left_alone():
@@ -212,7 +242,7 @@ def test_a_learnt_scale_is_refused_and_the_sharded_model_left_alone():
         output.logits = output.logits * module.model.norm.weight[0]
 
     model = shard(tiny("llama"))
-    with model.register_forward_hook(scaled), pytest.raises(CrossentError, match="its weights"):
+    with model.register_forward_hook(scaled), pytest.raises(CrossentError, match="mul reads"):
         patch(model)
     assert_close(alone(model), expected(), **CLOSE)
 
