@@ -1,5 +1,6 @@
 """Tiny random language models and tokenizers, and plain ways to score with them."""
 
+import copy
 import random
 from functools import cache
 
@@ -18,6 +19,8 @@ FAMILIES = {
     "cohere": LLAMA | {"logit_scale": 0.3},
     "phi": LLAMA,
     "mixtral": LLAMA,
+    "bloom": {},
+    "mamba": {},
     "bert": {"intermediate_size": 24},
 }
 
@@ -49,6 +52,18 @@ def tokenizer(kind="bytes"):
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=backend, bos_token=START, eos_token=STOP, **unknown
     )
+
+
+CHATML = (
+    "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>\n{% endfor %}"
+    "{% if add_generation_prompt %}<s>assistant\n{% endif %}"
+)
+
+
+def chat_tokenizer(template=CHATML):
+    chatty = copy.deepcopy(tokenizer())
+    chatty.chat_template = template
+    return chatty
 
 
 def model(family="gpt2", seed=0, kind="bytes", **changes):

@@ -87,6 +87,24 @@ def test_a_folder_against_another_model(client, kind):
     assert there.to_dict() == same(score("model", Path("docs"), against=other))
 
 
+def test_chats_and_choices_spread_and_give_the_same_lines(client, shards):
+    tiny_models.chat_tokenizer().save_pretrained("model")
+    turns = [
+        [{"role": role, "content": each} for role in ("user", "assistant")] for each in DOCUMENTS
+    ]
+    frame = pd.DataFrame(
+        {"chat": turns, "q": DOCUMENTS, "options": [["a", "so"]] * 60, "right": 1}
+    )[:20]
+    frame.to_json("all.jsonl", orient="records", lines=True)
+    choices = {"prompt_field": "q", "choices": "options", "answer": "right"}
+    for texts, keys in (Path("all.jsonl"), {"messages": "chat"}), (frame, choices):
+        shards.clear()
+        there = score("model", texts, **keys, documents="there.csv", client=client)
+        assert there.to_dict() == same(score("model", texts, **keys, documents="here.csv"))
+        pd.testing.assert_frame_equal(pd.read_csv("there.csv"), pd.read_csv("here.csv"), rtol=1e-3)
+        assert len(shards) > 2
+
+
 def test_one_long_document_spreads(client, shards):
     Path("book.txt").write_bytes(prose(24_000).encode())
     texts = ["It sat", Path("book.txt"), ("the cat", " sat")]

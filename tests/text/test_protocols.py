@@ -1,6 +1,5 @@
 """Windows and totals, against each model's own logits."""
 
-import copy
 import math
 
 import pytest
@@ -13,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny_models import (
     START,
+    chat_tokenizer,
     ids_of,
     log_probabilities,
     model,
@@ -88,8 +88,7 @@ def test_a_continuation_costs_what_lm_evals_loglikelihood_says(kind):
 
 
 def test_nothing_comes_before_a_chat_template():
-    chatty = copy.deepcopy(tokenizer())
-    chatty.chat_template = "{% for m in messages %}</s>{{ m.content }}{% endfor %}"
+    chatty = chat_tokenizer("{% for m in messages %}</s>{{ m.content }}{% endfor %}")
     ids = chatty.encode("</s>the cat")
     result = text.score(LM, "</s>the cat", tokenizer=chatty, special_tokens=True)
     expected = surprises(log_probabilities(LM, ids[:-1]), ids[1:]).sum().item()

@@ -13,6 +13,7 @@ import transformers
 from crossent import text
 from crossent.lm.tokenizer import Tokenizer
 from crossent.text.corpus import Corpus
+from crossent.text.records import Fields
 from crossent.text.tokens import Protocol, tokenize, windows
 
 DATA = os.environ.get("CROSSENT_DATA")
@@ -50,7 +51,7 @@ def test_the_start_of_alice_costs_what_lm_eval_says():
 
 def test_hf_scores_the_published_number_of_wikitext_tokens():
     """The published figure is for LF line ends, which reading as text gives."""
-    corpus = Corpus(Path(DATA, "text/wikitext2_test.txt").read_text("utf-8"), None, None, "utf-8")
+    corpus = Corpus(Path(DATA, "text/wikitext2_test.txt").read_text("utf-8"), Fields(), "utf-8")
     vocabulary = Tokenizer(transformers.AutoTokenizer.from_pretrained("openai-community/gpt2"))
     found = windows(tokenize(corpus.chunks(), vocabulary), Protocol("hf", 1024, 1024, start=None))
-    assert sum(window.rows for window in found) == 287_363
+    assert sum(len(window.wanted) for window in found) == 287_363

@@ -29,10 +29,18 @@ def text(
         list[Path],
         Argument(
             metavar="FILE...",
-            help="Text files, folders, - for stdin; with --field, JSON Lines or Parquet.",
+            help="Text files, folders, - for stdin; or records in JSON Lines, Parquet or CSV.",
         ),
     ],
-    model: Model = DEFAULT_MODEL,
+    model: Annotated[
+        list[str] | None,
+        value_option(
+            "--model",
+            "NAME",
+            "A causal model: a name, NAME@REVISION, a folder or a GGUF file. Repeat it to rank "
+            f"several. [default: {DEFAULT_MODEL}]",
+        ),
+    ] = None,
     tokenizer: Tokenizer = None,
     protocol: Annotated[
         str,
@@ -40,7 +48,9 @@ def text(
     ] = "rolling",
     context: Annotated[
         int | None,
-        value_option("--context", "N", "Tokens in a window: the model's own, up to 2,048."),
+        value_option(
+            "--context", "N", "Tokens in a window: the model's own; for text, up to 2,048."
+        ),
     ] = None,
     stride: Annotated[
         int | None, value_option("--stride", "N", "Overlap the windows: each moves on by N tokens.")
@@ -51,6 +61,22 @@ def text(
     prompt_field: Annotated[
         str | None,
         value_option("--prompt-field", "KEY", "Text that comes first, and is not scored."),
+    ] = None,
+    messages: Annotated[
+        str | None,
+        value_option("--messages", "KEY", "Each record's chat. Only the assistant is scored."),
+    ] = None,
+    choices: Annotated[
+        list[str] | None,
+        value_option("--choices", "KEY", "Each record's list of choices, or a key for each one."),
+    ] = None,
+    answer: Annotated[
+        str | None,
+        value_option("--answer", "KEY", "The right choice: its position from 0, letter or text."),
+    ] = None,
+    logprobs: Annotated[
+        str | None,
+        value_option("--logprobs", "KEY", "Stored log-probabilities, in place of a model."),
     ] = None,
     special_tokens: Annotated[
         bool, Option("--special-tokens", help="Read strings such as <|im_start|> as tokens.")
@@ -73,14 +99,21 @@ def text(
     words: Annotated[
         Path | None, value_option("--words", "OUT", "Write every word's surprisal, likewise.")
     ] = None,
+    documents: Annotated[
+        Path | None, value_option("--documents", "OUT", "Write every document's figures, likewise.")
+    ] = None,
+    id: Annotated[
+        str | None, value_option("--id", "KEY", "Each record's id, to copy to --documents.")
+    ] = None,
     batch_size: Annotated[
         int | None,
         value_option("--batch-size", "N", "Windows in a batch; by default, by their length."),
     ] = None,
     device: Device = None,
     dtype: Annotated[
-        str, value_option("--dtype", "TYPE", "float32, bfloat16, float16 or float64.")
-    ] = "float32",
+        str | None,
+        value_option("--dtype", "TYPE", "float32 (the default), bfloat16, float16 or float64."),
+    ] = None,
     scheduler: Annotated[
         str | None,
         value_option("--scheduler", "ADDRESS", "Score on this Dask scheduler's workers."),
@@ -92,17 +125,18 @@ def text(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Say how well a language model predicts a text, in numbers that can be compared."""
+    names = model or ([] if logprobs else [DEFAULT_MODEL])
     models = (
-        Path(name).expanduser() for name in (model, tokenizer, against, against_tokenizer) if name
+        Path(name).expanduser() for name in (*names, tokenizer, against, against_tokenizer) if name
     )
     read = [*files, *filter(Path.exists, models)]
     inputs = [f"{glob.escape(str(file))}/**" if file.is_dir() else file for file in read]
-    output = Output(json, html, out, inputs, others=[tokens, words])
+    output = Output(json, html, out, inputs, others=[tokens, words, documents])
     from crossent.text import score
 
     quieten_transformers()
     result = score(
-        model,
+        names if len(names) > 1 else next(iter(names), None),
         files,
         tokenizer=tokenizer,
         protocol=protocol,
@@ -114,9 +148,15 @@ def text(
         batch_size=batch_size,
         field=field,
         prompt_field=prompt_field,
+        messages=messages,
+        choices=choices,
+        answer=answer,
+        logprobs=logprobs,
+        id=id,
         special_tokens=special_tokens,
         tokens=tokens,
         words=words,
+        documents=documents,
         device=device,
         dtype=dtype,
         base=2 if bits else e,

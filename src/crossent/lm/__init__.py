@@ -1,1 +1,1 @@
-"""Language models: loading, tokenizers, and the logits of a window of tokens."""
+"""Language models: loading, tokenizers, and the sources of token log-probabilities."""

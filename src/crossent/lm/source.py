@@ -4,11 +4,15 @@ Summaries and reports know a source only by what is here, so they need no PyTorc
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """Which model was run, and how.
+    """Which model was run, and how. Stored log-probabilities have only a name, their key.
 
     Attributes:
         name: Its name on the Hub, its folder or file, or else its class.
@@ -21,7 +25,28 @@ class ModelInfo:
 
     name: str
     revision: str | None
-    dtype: str
-    device: str
+    dtype: str | None
+    device: str | None
     head: bool
     quantization: str | None = None
+
+
+class Vocabulary(Protocol):
+    """What gives the text of token ids."""
+
+    def decode_each(self, ids: NDArray[np.integer]) -> list[str]: ...
+
+
+class Source(NamedTuple):
+    """A source of log-probabilities, without its weights.
+
+    Every source gives each token's surprise. One that cannot give a token's entropy or size
+    makes it NaN, and a top guess `NO_GUESS`, and the figures that need them are left out.
+    """
+
+    info: ModelInfo
+    vocabulary: Vocabulary
+    vocab_size: int | None = None
+
+
+NO_GUESS = -1

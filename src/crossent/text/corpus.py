@@ -1,22 +1,30 @@
 """Read strings, records, files and folders as one stream of text chunks, unaltered."""
 
 import codecs
-import json
 import lzma
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from crossent.errors import CrossentError, parameter
 from crossent.files import input_name, scratch_copy
 from crossent.lm.defaults import XZ_PRESET
+from crossent.report import listed
 from crossent.tables import Table, listing, open_table
 from crossent.tables.distributed import SharedFile
 from crossent.tables.sources import open_file
+from crossent.text.records import (
+    Chat,
+    Fields,
+    Question,
+    Records,
+    as_chat,
+    as_text,
+    from_mapping,
+    from_table,
+)
 
 CHUNK = 2**16
 _TABLE_SUFFIXES = {".jsonl", ".ndjson", ".parquet"}
@@ -26,7 +34,10 @@ Origin = tuple[Path, int | None]
 
 
 class Chunk(NamedTuple):
-    """Up to `CHUNK` characters of a document. Only its first chunk has the prompt."""
+    """Up to `CHUNK` characters of a document. Only its first chunk has the prompt.
+
+    A conversation or a question is the `content` of one chunk, whose `text` is what gets scored.
+    """
 
     document: int
     name: str | None
@@ -34,6 +45,8 @@ class Chunk(NamedTuple):
     text: str
     last: bool
     origin: Origin | None = None
+    id: str | None = None
+    content: Chat | Question | None = None
 
 
 @dataclass(frozen=True)
@@ -55,110 +68,147 @@ class _Document(NamedTuple):
     read: Callable[[int], str]
     """Reads at most this many more characters, like a file's `read`."""
     origin: Origin | None = None
+    id: str | None = None
+    content: Chat | Question | None = None
 
 
 class Corpus:
     """The documents to score, numbered from 1. A `str` is text, and a `Path` names files."""
 
-    def __init__(
-        self, texts: Any, field: str | None, prompt_field: str | None, encoding: str
-    ) -> None:
-        single = isinstance(texts, str | bytes | os.PathLike) or not isinstance(texts, Iterable)
-        if isinstance(texts, Mapping) or hasattr(texts, "columns"):
-            raise CrossentError("texts is a whole table. Pass its column of strings")
-        if prompt_field and not field:
-            raise CrossentError(
-                parameter("prompt_field")
-                + " needs "
-                + parameter("field")
-                + ", which names the text to score"
-            )
+    def __init__(self, texts: Any, fields: Fields, encoding: str) -> None:
         try:
             self.encoding = codecs.lookup(encoding).name
         except LookupError:
             raise CrossentError(f"there is no encoding {encoding!r}") from None
-        self.items = [texts] if single else texts
-        self.field, self.prompt_field = field, prompt_field
+        if isinstance(texts, Mapping) or hasattr(type(texts), "columns"):
+            if not fields.keys:
+                raise CrossentError(
+                    "texts is a whole table. Name its column of text with " + parameter("field")
+                )
+            texts = open_table(texts, name="texts")
+        single = isinstance(texts, str | bytes | os.PathLike) or not isinstance(texts, Iterable)
+        self.items, self.fields = [texts] if single else texts, fields
         self.files: set[Path] = set()
         """The files that have been opened so far."""
+        self._given: dict[str, None] = {}
         self._copies: dict[Path, Path] = {}
         self._tables: dict[Path, Table] = {}
+
+    @property
+    def name(self) -> str:
+        """The files and folders that have been read so far, as a phrase."""
+        return listed([*self._given], 2)
+
+    @property
+    def is_rereadable(self) -> bool:
+        return isinstance(self.items, Sized) and hasattr(self.items, "__getitem__")
+
+    def make_rereadable(self) -> None:
+        if not self.is_rereadable:
+            self.items = list(self.items)
 
     def count_characters(self) -> int | None:
         """Count the characters, or return None if the input can be read only once.
 
         Reading is thousands of times faster than scoring, so this also finds a bad file early.
         """
-        if not (isinstance(self.items, Sized) and hasattr(self.items, "__getitem__")):
+        if not self.is_rereadable:
             return None
         return sum(len(chunk.prompt) + len(chunk.text) for chunk in self.chunks())
 
     def chunks(self, first: int = 1) -> Iterator[Chunk]:
-        numbers = count(first)
-        for position, item in enumerate(self.items):
-            for name, prompt, read, origin in self._documents(item, f"texts[{position}]"):
-                number, text = next(numbers), read(CHUNK)
-                while following := read(CHUNK):
-                    yield Chunk(number, name, prompt, text, False, origin)
-                    prompt, text = "", following
-                yield Chunk(number, name, prompt, text, True, origin)
+        for number, (name, prompt, read, *others) in enumerate(self._documents(), first):
+            text = read(CHUNK)
+            while following := read(CHUNK):
+                yield Chunk(number, name, prompt, text, False, *others)  # type: ignore[arg-type]
+                prompt, text = "", following
+            yield Chunk(number, name, prompt, text, True, *others)  # type: ignore[arg-type]
 
-    def _documents(self, item: Any, where: str) -> Iterator[_Document]:
+    def records(self) -> Iterator[Records]:
+        """The input in batches, where it must all be records."""
+        for where, item in self._items():
+            if not isinstance(item, Records):
+                raise _not_a_record(where, item)
+            yield item
+
+    def _items(self) -> Iterator[tuple[str, Any]]:
+        """Each text file, batch of records or other item, and its place in the input."""
+        for position, item in enumerate(self.items):
+            where = f"texts[{position}]"
+            for each in self._opened(item, where):
+                yield where, each
+
+    def _opened(self, item: Any, where: str) -> Iterator[Any]:
         if isinstance(item, os.PathLike):
+            self._given[input_name(os.fspath(item))] = None
             for path in _files(Path(item).expanduser()):
                 self.files.add(path)
-                yield from (
-                    self._read_records(path, self.field) if self.field else self._read_file(path)
-                )
+                yield from self._read(path)
         elif isinstance(item, FileSlice):
-            yield from self._read_slice(item.file, item.rows)
-        elif isinstance(item, Mapping):
-            if missing := {self.field, self.prompt_field or self.field} - item.keys():
-                advice = (
-                    f"{missing.pop()!r} is not one"
-                    if self.field
-                    else "name one with " + parameter("field")
-                )
-                raise CrossentError(f"{where} has the keys {listing(item)}: " + advice)
-            yield _in_memory(None, where, item.get(self.prompt_field), item[self.field])
-        elif isinstance(item, tuple) and len(item) == 2:
-            yield _in_memory(None, where, *item)
+            file, path = item.file, Path(item.file.name)
+            file.check()
+            if self.fields.keys:
+                self._tables[path] = open_file(file.name, self.encoding, file.path, item.rows)
+            self._copies[path] = Path(file.path)
+            yield from self._read(path)
+        elif isinstance(item, Table):
+            yield from from_table(item, self.fields, None)
         else:
-            yield _in_memory(None, where, None, item)
+            yield from_mapping(item, self.fields, where) if isinstance(item, Mapping) else item
 
-    def _read_slice(self, file: SharedFile, rows: range | None) -> Iterator[_Document]:
-        file.check()
-        path = Path(file.name)
-        if self.field:
-            self._tables[path] = open_file(file.name, self.encoding, file.path, rows)
-            return self._read_records(path, self.field)
-        self._copies[path] = Path(file.path)
-        return self._read_file(path)
-
-    def _read_records(self, path: Path, field: str) -> Iterator[_Document]:
+    def _read(self, path: Path) -> Iterator[Records | _Document]:
+        if not self.fields.keys:
+            return self._read_file(path)
         if path not in self._tables:
             self._tables[path] = open_table(path, encoding=self.encoding)
-        table = self._tables[path]
-        columns = [table.find(name) for name in (self.prompt_field, field) if name]
-        for batch in table.batches(columns):
-            # The cells are taken raw: `Column.text` would trim them.
-            for row, *cells in zip(batch.rows, *(batch[c].cells for c in columns), strict=True):
-                name = f"row {row} of {table.name}"
-                values = [
-                    _parse_nested(cell.as_py()) if column in table.mixed else cell.as_py()
-                    for column, cell in zip(columns, cells, strict=True)
-                ]
-                document = _in_memory(
-                    name, name, values[0] if self.prompt_field else None, values[-1]
-                )
-                yield document._replace(origin=(path, int(row)))
+        return from_table(self._tables[path], self.fields, path)
+
+    def _documents(self) -> Iterator[_Document]:
+        for where, item in self._items():
+            if isinstance(item, _Document):
+                yield item
+            elif isinstance(item, Records):
+                yield from self._from_records(item)
+            elif isinstance(item, Chat | Question):
+                yield _with_content(item)
+            elif self.fields.messages or self.fields.choices:
+                raise _not_a_record(where, item)
+            elif isinstance(item, tuple) and len(item) == 2:
+                yield _in_memory(where, *item)
+            else:
+                yield _in_memory(where, None, item)
+
+    def _from_records(self, records: Records) -> Iterator[_Document]:
+        fields, rows, path = self.fields, records.rows, records.path
+        for index, record in enumerate(records.each()):
+            where = records.where(index)
+            if fields.messages:
+                document = _with_content(as_chat(record[fields.messages], where))
+            elif fields.choices:
+                document = _with_content(fields.question(record, where))
+            else:
+                prompt = record.get(fields.prompt_field or "")
+                document = _in_memory(where, prompt, record[str(fields.field)])
+            key = record.get(fields.id or "")
+            yield document._replace(
+                name=where if rows else None,
+                origin=(path, rows[index]) if path and rows else None,
+                id=None if key is None else str(key),
+            )
 
     def _read_file(self, path: Path) -> Iterator[_Document]:
         name = input_name(str(path))
         if _TABLE_SUFFIXES & {suffix.lower() for suffix in path.suffixes}:
             keys = listing(open_table(path, encoding=self.encoding).columns)
             raise CrossentError(
-                f"{name} holds records. Name their text with " + parameter("field") + f": {keys}"
+                f"{name} holds records. Name their text with "
+                + parameter("field")
+                + f": {keys}. For other records, see "
+                + parameter("messages")
+                + ", "
+                + parameter("choices")
+                + " and "
+                + parameter("logprobs")
             )
 
         def read(characters: int) -> str:
@@ -201,35 +251,31 @@ def _files(path: Path) -> list[Path]:
     return files
 
 
-def _parse_nested(cell: Any) -> Any:
-    """The object or list that a cell holds as JSON text, or else the cell itself."""
-    with suppress(TypeError, ValueError):
-        if isinstance(value := json.loads(cell), dict | list):
-            return value
-    return cell
+def _not_a_record(where: str, item: object) -> CrossentError:
+    hint = ". A file is given as a pathlib.Path" if isinstance(item, str) else ""
+    return CrossentError(f"{where} holds {type(item).__name__}, not a record with keys{hint}")
 
 
-def _in_memory(name: str | None, where: str, prompt: object, text: object) -> _Document:
-    whole, done = _checked(text, where), 0
+def _in_memory(where: str, prompt: object, text: object) -> _Document:
+    whole, done = as_text(text, where), 0
 
     def read(characters: int) -> str:
         nonlocal done
         done += characters
         return whole[done - characters : done]
 
-    return _Document(name, _checked(prompt, where), read)
+    return _Document(None, as_text(prompt, where), read)
 
 
-def _checked(text: object, where: str) -> str:
-    if text is None:
-        return ""
-    if not isinstance(text, str):
-        raise CrossentError(f"{where} holds {type(text).__name__}, not text")
-    try:
-        text.encode()
-    except UnicodeError as error:
-        raise CrossentError(f"{where} is not valid Unicode: {error}") from error
-    return text
+def _with_content(content: Chat | Question) -> _Document:
+    if isinstance(content, Question):
+        prompt, text = content.prompt * len(content.choices), "".join(content.choices)
+    else:
+        turns = [(each["role"] == "assistant", each["content"]) for each in content.messages]
+        prompt = "".join(words for is_scored, words in turns if not is_scored)
+        text = "".join(words for is_scored, words in turns if is_scored)
+    pieces = iter([text])
+    return _Document(None, prompt, lambda _: next(pieces, ""), content=content)
 
 
 class CorpusStats:
@@ -251,5 +297,5 @@ class CorpusStats:
         self._compressed += len(self._xz.flush())
 
     @property
-    def xz_bits_per_byte(self) -> float:
-        return 8 * self._compressed / self._bytes
+    def xz_bits_per_byte(self) -> float | None:
+        return 8 * self._compressed / self._bytes if self._bytes else None

@@ -5,10 +5,10 @@ A shard says where its text is, so the contents of files are not sent to the wor
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
@@ -21,20 +21,21 @@ from crossent.cluster.worker import gap_in_heap, stop_if_cancelled, worker_threa
 from crossent.errors import CrossentError
 from crossent.lm.loading import LoadedModel
 from crossent.lm.model import LanguageModel
-from crossent.lm.source import ModelInfo
+from crossent.lm.source import ModelInfo, Source
 from crossent.report.progress import progress_bar
 from crossent.tables.database import one_thread
 from crossent.tables.distributed import SharedFile
-from crossent.text.corpus import Chunk, Corpus, CorpusStats, FileSlice
-from crossent.text.run import ModelSpec, TextOptions, build_scorers, load_validated, run
+from crossent.text.corpus import Chunk, Corpus, FileSlice
+from crossent.text.records import Chat, Question
+from crossent.text.run import ModelSpec, TextOptions, build_scorers, load_validated, run, setup_of
 from crossent.text.scorer import POOL_TOKENS, WHOLE_DOCUMENT, Scorer
-from crossent.text.summary import Excerpt, ExcerptPart, Summary, truncated
+from crossent.text.summary import Excerpt, ExcerptPart, Setup, Summary, truncated
 
 SHARDS_PER_WORKER = 16
 # The largest shard is about a minute's work for one core and a small model.
 MIN_SHARD_CHARACTERS, MAX_SHARD_CHARACTERS = 1 << 12, 1 << 18
 
-Item = FileSlice | tuple[str, str]
+Item = FileSlice | Chat | Question | tuple[str, str]
 
 _ACTIVATION_BYTES = 1 << 28
 # Running a model puts hooks on it, so a worker runs one task at a time.
@@ -45,7 +46,7 @@ _scorers: dict[Any, list[Scorer]] = {}
 
 @dataclass
 class Shard:
-    """One task's documents, numbered from `first`: slices of files, or (prompt, text) pairs.
+    """One task's documents, numbered from `first`: slices of files, or what is in memory.
 
     A shard of one long document covers the sections that start in its `span` of characters.
     """
@@ -78,9 +79,9 @@ def shards(chunks: Iterable[Chunk], characters: int | None, workers: int) -> Ite
         else MAX_SHARD_CHARACTERS // 8
     )
     shard = Shard(1)
-    for number, item, length in _documents(chunks):
+    for number, item, length, is_divisible in _documents(chunks):
         width = max(target, length // max_shards + 1, POOL_TOKENS)
-        if length > width:
+        if length > width and is_divisible:
             if shard.items:
                 yield shard
             for start in range(0, length, width):
@@ -100,8 +101,8 @@ def shards(chunks: Iterable[Chunk], characters: int | None, workers: int) -> Ite
         yield shard
 
 
-def _documents(chunks: Iterable[Chunk]) -> Iterator[tuple[int, Item, int]]:
-    """Each document's number, what a worker needs to read it, and its length."""
+def _documents(chunks: Iterable[Chunk]) -> Iterator[tuple[int, Item, int, bool]]:
+    """Each document's number, what a worker needs to read it, its length, and if it can be cut."""
     shared = lru_cache(1)(SharedFile.of)
     for number, document in groupby(chunks, attrgetter("document")):
         length, prompt, texts = 0, "", []
@@ -111,25 +112,25 @@ def _documents(chunks: Iterable[Chunk]) -> Iterator[tuple[int, Item, int]]:
                 prompt += chunk.prompt
                 texts.append(chunk.text)
         if chunk.origin is None:
-            yield number, (prompt, "".join(texts)), length
+            yield number, chunk.content or (prompt, "".join(texts)), length, not chunk.content
         else:
             path, row = chunk.origin
             rows = None if row is None else range(row - 1, row)
-            yield number, FileSlice(shared(str(path)), rows), length
+            yield number, FileSlice(shared(str(path)), rows), length, not chunk.content
 
 
 @dataclass(frozen=True)
 class WorkerConfig:
     """What all the tasks of a run have in common.
 
-    `files` are those in the models' folders, and `reading` is (field, prompt_field, encoding).
+    `files` are those in the models' folders.
     """
 
     ours: ModelSpec
     theirs: ModelSpec | None
     options: TextOptions
     files: tuple[SharedFile, ...]
-    reading: tuple[str | None, str | None, str]
+    encoding: str
 
 
 class ShardResult(NamedTuple):
@@ -143,43 +144,33 @@ class ShardResult(NamedTuple):
 
 
 def model_files(name: str | None) -> list[Path]:
-    """The weights and settings in a model's folder. A name on the Hub has none."""
+    """The weights and settings in a model's folder, or its file. A name on the Hub has none."""
     if name is None or not os.path.isdir(name):
-        return []
-    files = (file for file in Path(name).iterdir() if file.suffix in (".json", ".safetensors"))
+        return [Path(name)] if name and os.path.isfile(name) else []
+    files = (
+        file for file in Path(name).iterdir() if file.suffix in (".json", ".jinja", ".safetensors")
+    )
     return sorted(filter(Path.is_file, files))
 
 
-def model_infos(scorers: list[Scorer]) -> list[ModelInfo]:
-    return [model.info for scorer in scorers for model in scorer.models]
-
-
-def weightless_scorers(config: WorkerConfig) -> list[Scorer]:
-    """The scorers without their weights, which is all that a report needs."""
-
-    def without_weights(model: LanguageModel) -> LanguageModel:
-        return replace(model, module=None, layer=None)
-
+def describe(config: WorkerConfig) -> Setup:
+    """The task that says what a report needs to know of the models."""
     with _exclusive_scorers(config) as scorers:
-        return [
-            replace(
-                s, model=without_weights(s.model), against=s.against and without_weights(s.against)
-            )
-            for s in scorers
-        ]
+        return setup_of(scorers)
 
 
 @one_thread()
 def score_shard(config: WorkerConfig, shard: Shard, before: int) -> ShardResult:
     """The task. At least `before` tokens precede the shard, so the excerpt may be full."""
-    chunks = Corpus(shard.items, *config.reading).chunks(shard.first)
+    fields = config.options.fields
+    chunks = Corpus(shard.items, fields, config.encoding).chunks(shard.first)
     with _exclusive_scorers(config) as scorers, gap_in_heap(_ACTIVATION_BYTES):
         excerpt = Excerpt(scorers[0].tokenizer, scorers[0].against is not None, tokens=before)
         summary, excerpt = run(
-            scorers, chunks, excerpt, lambda done: stop_if_cancelled(), span=shard.span
+            scorers, chunks, fields, excerpt, lambda done: stop_if_cancelled(), span=shard.span
         )
-    tokens = excerpt.tokens - before
-    return ShardResult(summary, excerpt.parts, tokens, shard.characters, model_infos(scorers))
+    models = [model.info for scorer in scorers for model in scorer.models]
+    return ShardResult(summary, excerpt.parts, excerpt.tokens - before, shard.characters, models)
 
 
 @contextmanager
@@ -233,9 +224,7 @@ def worker_config(
     ours, theirs = _for_workers(ours), theirs and _for_workers(theirs)
     names = dict.fromkeys(name for c in (ours, theirs) if c for name in (c.model, c.tokenizer))
     files = tuple(SharedFile.of(str(file)) for name in names for file in model_files(name))
-    return WorkerConfig(
-        ours, theirs, options, files, (corpus.field, corpus.prompt_field, corpus.encoding)
-    )
+    return WorkerConfig(ours, theirs, options, files, corpus.encoding)
 
 
 def _for_workers(spec: ModelSpec) -> ModelSpec:
@@ -251,41 +240,44 @@ def _loadable_name(source: Any, what: str) -> str:
             "save_pretrained where they can see it, and name that folder"
         )
     folder = os.path.expanduser(source)
-    return str(Path(folder).absolute()) if os.path.isdir(folder) else os.fspath(source)
+    return str(Path(folder).absolute()) if os.path.exists(folder) else os.fspath(source)
 
 
 def run_distributed(
     cluster: Cluster,
     config: WorkerConfig,
     corpus: Corpus,
-    stats: CorpusStats,
+    watch: Callable[[Iterable[Chunk]], Iterable[Chunk]],
+    add: Callable[[Summary, bool], None],
     progress: bool,
-) -> tuple[list[Scorer], Summary, Excerpt]:
-    """Score on the workers. This process reads the text too, to shard it and to run xz."""
+) -> tuple[Setup, Summary, Excerpt]:
+    """Score on the workers. This process reads the text too, through `watch`, to shard it.
+
+    `add` gets each shard's summary in order, and whether it is paired.
+    """
     characters = corpus.count_characters()
     inputs = [SharedFile.of(str(path)) for path in sorted(corpus.files)]
     for file in (*inputs[:1], *config.files[:1]):
         cluster.on_each_worker(SharedFile.check, file)
-    described = cluster.submit(weightless_scorers, config)
+    setup_once = cache(partial(cluster.result, cluster.submit(describe, config)))
     summary, parts, tokens = Summary(), list[ExcerptPart](), 0
-    first: list[ModelInfo] = []
 
     def tasks() -> Iterator[Future]:
-        for shard in shards(stats.watch(corpus.chunks()), characters, len(cluster.workers)):
+        for shard in shards(watch(corpus.chunks()), characters, len(cluster.workers)):
             yield cluster.submit(score_shard, config, shard, tokens)
 
     with progress_bar(characters, progress) as advance:
         for result in cluster.results(tasks(), per_worker=True):
+            setup = setup_once()
+            sources = filter(None, [setup.source, setup.against])
+            _check_same_revisions([each.info for each in sources], result.models)
             summary += result.summary
             parts += truncated(result.parts, tokens)
             tokens += result.tokens
-            first = first or result.models
-            _check_same_revisions(first, result.models)
+            add(result.summary, setup.paired)
             advance(result.characters)
-    scorers: list[Scorer] = cluster.result(described)
-    _check_same_revisions(first, model_infos(scorers))
-    paired = scorers[0].against is not None
-    return scorers, summary, Excerpt(scorers[0].tokenizer, paired, tuple(parts), tokens)
+    setup = setup_once()
+    return setup, summary, Excerpt(setup.source.vocabulary, setup.paired, tuple(parts), tokens)
 
 
 def _check_same_revisions(first: list[ModelInfo], models: list[ModelInfo]) -> None:
@@ -298,17 +290,13 @@ def _check_same_revisions(first: list[ModelInfo], models: list[ModelInfo]) -> No
             )
 
 
-def with_given_names(
-    scorers: list[Scorer], ours: ModelSpec, theirs: ModelSpec | None
-) -> list[Scorer]:
+def with_given_names(setup: Setup, ours: ModelSpec, theirs: ModelSpec | None) -> Setup:
     """Replace the absolute paths that the workers used by the names that the caller gave."""
 
-    def renamed(model: LanguageModel, spec: ModelSpec | None) -> LanguageModel:
-        if spec is None or not os.path.isdir(folder := os.path.expanduser(spec.model)):
-            return model
-        return replace(model, info=replace(model.info, name=folder))
+    def renamed(source: Source, spec: ModelSpec | None) -> Source:
+        if spec is None or not os.path.exists(path := os.path.expanduser(spec.model)):
+            return source
+        return source._replace(info=replace(source.info, name=path))
 
-    return [
-        replace(s, model=renamed(s.model, spec), against=s.against and renamed(s.against, theirs))
-        for s, spec in zip(scorers, (ours, theirs), strict=False)
-    ]
+    against = setup.against and renamed(setup.against, theirs)
+    return replace(setup, source=renamed(setup.source, ours), against=against)

@@ -1,5 +1,6 @@
 """The figures of a text's score, as plain data. Amounts of surprise are in its `unit`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from crossent.lm.source import ModelInfo
@@ -14,7 +15,7 @@ class DocumentScore:
         document: Its number, from 1.
         name: Its file or row, if it has one.
         tokens: The number of scored tokens.
-        bytes: Their size in UTF-8.
+        bytes: Their size in UTF-8, if the text is known.
         total: Their summed surprise.
         cross_entropy: The mean surprise per token.
         perplexity: The exponential of the cross-entropy in nats.
@@ -25,7 +26,7 @@ class DocumentScore:
     document: int
     name: str | None
     tokens: int
-    bytes: int
+    bytes: int | None
     total: float
     cross_entropy: float
     perplexity: float
@@ -144,19 +145,19 @@ class TextMetrics:
     unit: str
     model: ModelInfo
     protocol: str
-    context: int
-    stride: int
+    context: int | None
+    stride: int | None
     special_tokens: bool
     tokens: int
-    bytes: int
+    bytes: int | None
     total: float
     cross_entropy: float
     interval: Interval | None
     perplexity: float
-    bits_per_byte: float
-    xz_bits_per_byte: float
-    entropy: float
-    accuracy: float
+    bits_per_byte: float | None
+    xz_bits_per_byte: float | None
+    entropy: float | None
+    accuracy: float | None
     unscored_tokens: int
     empty_documents: int
     special_strings: int
@@ -165,4 +166,5 @@ class TextMetrics:
     positions: tuple[PositionBucket, ...]
     passages: tuple[Passage, ...]
     against: Comparison | None
-    documents: tuple[DocumentScore, ...]
+    documents: Sequence[DocumentScore]
+    interval_reason: str | None

@@ -1,15 +1,13 @@
 """The report of a text's score: its conclusion, figures, heat map and tables."""
 
-from collections.abc import Iterator
-from heapq import nlargest
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from math import isnan
 
 import numpy as np
 
-from crossent.lm.source import ModelInfo
+from crossent.lm.source import NO_GUESS, ModelInfo
 from crossent.report import (
-    MAX_ROWS,
     AnnotatedText,
     Block,
     Figure,
@@ -17,11 +15,13 @@ from crossent.report import (
     HeatMap,
     Layer,
     Lead,
+    Link,
     Note,
+    Subject,
     Table,
 )
 from crossent.stats.intervals import Interval
-from crossent.text.metrics import Comparison, TextMetrics
+from crossent.text.metrics import Comparison, DocumentScore, TextMetrics
 from crossent.text.summary import Excerpt
 from crossent.units import BITS, NATS, Percent, Unit, counted, number
 
@@ -30,27 +30,42 @@ _MAX_QUOTE = 120
 _SCALE_MAX_NATS = 12.0
 
 
-def report_blocks(score: TextMetrics, excerpt: Excerpt) -> Iterator[Block]:
+def report_blocks(
+    score: TextMetrics, hardest: Sequence[DocumentScore], excerpt: Excerpt, files: str
+) -> Iterator[Block]:
     unit, against = BITS if score.unit == "bits" else NATS, score.against
     yield Lead(_conclusion(score, unit) + (" " + _ranking(score, against) if against else ""))
+    role = "Model" if score.context else "Log-probabilities"
+    yield subject(
+        {"File": files, role: score.model.name, "Against": against.model.name if against else None}
+    )
     yield Figures(list(_figures(score, unit)))
     if against:
         yield Figures(list(_against_figures(against, unit)))
     yield from _notes(score)
     percentiles = (against and against.kl_percentiles) or {}
-    yield _heat_map(excerpt, unit, kl_scale_max=percentiles.get("99", 0.0))
+    if excerpt.parts:
+        yield _heat_map(excerpt, unit, kl_scale_max=percentiles.get("99", 0.0))
     if against and against.worst_places:
         yield from _divergences(against, percentiles, unit)
     if len(score.documents) > 1:
-        yield _documents(score, unit)
-    yield _passages(score, unit)
+        yield _documents(score, hardest, unit)
+    if score.passages:
+        yield _passages(score, unit)
     yield _positions(score, unit)
 
 
+def subject(names: Mapping[str, str | None]) -> Subject:
+    return Subject({role: name for role, name in names.items() if name})
+
+
 def _conclusion(score: TextMetrics, unit: Unit) -> str:
+    name = score.model.name if score.context else "The model"
+    per_byte = score.bits_per_byte
     return (
-        f"{score.model.name} pays {unit.amount(score.cross_entropy)} per token on this text: a "
-        f"perplexity of {number(score.perplexity)}, or {BITS.amount(score.bits_per_byte)} per byte."
+        f"{name} pays {unit.amount(score.cross_entropy)} per token on this text: a "
+        f"perplexity of {number(score.perplexity)}"
+        + ("." if per_byte is None else f", or {BITS.amount(per_byte)} per byte.")
     )
 
 
@@ -68,12 +83,15 @@ def _ranking(score: TextMetrics, against: Comparison) -> str:
 
 
 def _figures(score: TextMetrics, unit: Unit) -> Iterator[Figure]:
-    size = f"{counted(score.bytes, 'byte')} in {counted(len(score.documents), 'document')}"
+    size = "" if score.bytes is None else counted(score.bytes, "byte") + " "
+    size += f"in {counted(len(score.documents), 'document')}"
     yield Figure("Cross-entropy", unit.amount(score.cross_entropy), _per_token(score.interval))
     yield Figure("Perplexity", number(score.perplexity), "depends on the tokenizer")
-    xz = f"xz needs {number(score.xz_bits_per_byte)}"
-    yield Figure("Bits per byte", number(score.bits_per_byte), xz)
-    yield Figure("Top guess right", str(Percent(score.accuracy)), "of the tokens")
+    if score.bits_per_byte is not None:
+        xz = f"xz needs {number(score.xz_bits_per_byte)}" if score.xz_bits_per_byte else ""
+        yield Figure("Bits per byte", number(score.bits_per_byte), xz)
+    if score.accuracy is not None:
+        yield Figure("Top guess right", str(Percent(score.accuracy)), "of the tokens")
     yield Figure("Tokens", number(score.tokens), size)
     yield Figure("Total", unit.amount(score.total))
 
@@ -85,7 +103,7 @@ def _against_figures(against: Comparison, unit: Unit) -> Iterator[Figure]:
     yield Figure("The other model", unit.amount(against.cross_entropy), figures)
     if against.difference is not None:
         name, _, each = against.difference_unit.partition(" ")
-        detail = f"{each}, this minus the other{_range(against.interval)}"
+        detail = f"{each}, this minus the other{with_interval(against.interval)}"
         yield Figure("Difference", f"{number(against.difference)} {name}", detail)
     if against.kl is not None and against.same_top is not None:
         yield Figure("KL(other ‖ model)", unit.amount(against.kl), _per_token(against.kl_interval))
@@ -93,23 +111,31 @@ def _against_figures(against: Comparison, unit: Unit) -> Iterator[Figure]:
 
 
 def _per_token(interval: Interval | None) -> str:
-    return "per token" + _range(interval)
+    return "per token" + with_interval(interval)
 
 
-def _range(interval: Interval | None) -> str:
+def with_interval(interval: Interval | None) -> str:
     return "; 95% interval {} to {}".format(*map(number, interval)) if interval else ""
 
 
 def _notes(score: TextMetrics) -> Iterator[Note]:
-    yield Note(f"Protocol {score.protocol}, context {score.context:,}, stride {score.stride:,}.")
-    yield Note(f"Model: {_described(score.model)}.")
+    if score.context:
+        yield Note(
+            f"Protocol {score.protocol}, context {score.context:,}, stride {score.stride:,}."
+        )
+        yield Note(f"Model: {described(score.model)}.")
+    else:
+        yield Note("Read as natural logarithms. No model was run.")
+    if score.interval_reason:
+        yield Note(score.interval_reason)
     if score.against:
-        yield Note(f"Other: {_described(score.against.model)}.")
+        yield Note(f"Other: {described(score.against.model)}.")
         if score.against.reason:
             yield Note(score.against.reason)
     if score.unscored_tokens:
         tokens = counted(score.unscored_tokens, "token")
-        yield Note(f"Not scored: {tokens} of a prompt, or with nothing before them in a window.")
+        why = "of a prompt or of others' turns, or with nothing before them in a window"
+        yield Note(f"Not scored: {tokens} {why if score.context else 'with no log-probability'}.")
     if score.empty_documents:
         yield Note(f"Skipped: {counted(score.empty_documents, 'empty document')}.")
     if score.carriage_returns:
@@ -135,7 +161,7 @@ def _notes(score: TextMetrics) -> Iterator[Note]:
             )
 
 
-def _described(model: ModelInfo) -> str:
+def described(model: ModelInfo) -> str:
     revision = f" at revision {model.revision[:12]}" if model.revision else ""
     route = "" if model.head else ", scored from its own logits"
     weights = f", quantised by {model.quantization}" if model.quantization else ""
@@ -155,7 +181,9 @@ def _divergences(against: Comparison, percentiles: dict[str, float], unit: Unit)
                 p.document,
                 p.start,
                 p.kl,
-                *map(_quoted, (p.before, p.token, p.guess, p.against_guess)),
+                _quoted(p.before),
+                Link(_quoted(p.token), p.document, p.start, p.start + len(p.token)),
+                *map(_quoted, (p.guess, p.against_guess)),
             ]
             for p in against.worst_places
         ],
@@ -163,19 +191,14 @@ def _divergences(against: Comparison, percentiles: dict[str, float], unit: Unit)
     )
 
 
-def _documents(score: TextMetrics, unit: Unit) -> Table:
-    worst = nlargest(MAX_ROWS, score.documents, key=lambda each: each.bits_per_byte or 0)
-    columns = ["document", "tokens", f"{unit.name} per token", "perplexity", "bits per byte"]
+def _documents(score: TextMetrics, worst: Sequence[DocumentScore], unit: Unit) -> Table:
+    columns = ["document", "tokens", f"{unit.name} per token", "perplexity"]
     rows: list[list[object]] = [
-        [
-            d.name or f"Document {d.document}",
-            d.tokens,
-            d.cross_entropy,
-            d.perplexity,
-            d.bits_per_byte,
-        ]
-        for d in worst
+        [d.name or f"Document {d.document}", d.tokens, d.cross_entropy, d.perplexity] for d in worst
     ]
+    if score.bits_per_byte is not None:
+        columns.append("bits per byte")
+        rows = [[*row, each.bits_per_byte] for row, each in zip(rows, worst, strict=True)]
     if score.against:
         columns.append("difference")
         rows = [[*row, each.difference] for row, each in zip(rows, worst, strict=True)]
@@ -187,7 +210,16 @@ def _passages(score: TextMetrics, unit: Unit) -> Table:
     return Table(
         "The most surprising passages",
         ["document", "offset", "tokens", unit.name, "text"],
-        [[p.document, p.start, p.tokens, p.surprise, _quoted(p.text)] for p in score.passages],
+        [
+            [
+                p.document,
+                p.start,
+                p.tokens,
+                p.surprise,
+                Link(_quoted(p.text), p.document, p.start, p.end),
+            ]
+            for p in score.passages
+        ],
         terminal_rows=5,
     )
 
@@ -198,8 +230,9 @@ def _positions(score: TextMetrics, unit: Unit) -> Table:
         [f"{p.first:,}" + f" to {p.last:,}" * (p.last > p.first), p.tokens, p.cross_entropy]
         for p in score.positions
     ]
-    columns = ["tokens before", "tokens", cost]
-    return Table("Loss by position in the context", columns, rows, len(rows), bars=cost)
+    first, within = ("tokens before", "context") if score.context else ("position", "record")
+    columns = [first, "tokens", cost]
+    return Table(f"Loss by position in the {within}", columns, rows, len(rows), bars=cost)
 
 
 def _quoted(text: str) -> str:
@@ -208,7 +241,9 @@ def _quoted(text: str) -> str:
 
 
 def _heat_map(excerpt: Excerpt, unit: Unit, kl_scale_max: float) -> HeatMap:
-    caption = "Point at a token, or tap it, for its figures. Grey text is not scored."
+    caption = (
+        "Point at a token, tap it or use the arrow keys, for its figures. Grey text is not scored."
+    )
     if excerpt.tokens > (kept := sum(len(part.lengths) for part in excerpt.parts)):
         caption += f" These are the first {kept:,} of {counted(excerpt.tokens, 'token')}."
     return HeatMap("The text", lambda: _marked(excerpt, unit, kl_scale_max), caption)
@@ -229,9 +264,13 @@ def _marked(excerpt: Excerpt, unit: Unit, kl_scale_max: float) -> AnnotatedText:
         return Layer(label, (nats / np.log(unit.base)).tolist(), scale_max, unit.name)
 
     scale_max = unit.convert(_SCALE_MAX_NATS)
-    layers = [layer("Surprise", "surprise", scale_max), layer("Entropy", "entropy", scale_max)]
-    notes = {"Top guess": excerpt.tokenizer.decode_each(figures["guess"])}
+    layers = [layer("Surprise", "surprise", scale_max)]
+    if not np.isnan(figures["entropy"]).all():
+        layers.append(layer("Entropy", "entropy", scale_max))
+    notes = {}
+    if (figures["guess"] != NO_GUESS).any():
+        notes["Top guess"] = excerpt.vocabulary.decode_each(figures["guess"])
     if excerpt.paired:
         layers.append(layer("KL", "kl", kl_scale_max or 1.0))
-        notes["The other's guess"] = excerpt.tokenizer.decode_each(figures["against_guess"])
-    return AnnotatedText(texts, list(headings.values()), layers, notes)
+        notes["The other's guess"] = excerpt.vocabulary.decode_each(figures["against_guess"])
+    return AnnotatedText(texts, list(headings.values()), layers, notes, list(headings))

@@ -7,17 +7,28 @@ from itertools import repeat, tee
 from typing import Any, NamedTuple
 
 from crossent.errors import CrossentError, check_count, parameter
+from crossent.lm.chat import check_template
 from crossent.lm.loading import LoadedModel, load_model, tokenizer_of
 from crossent.lm.model import LanguageModel
+from crossent.lm.source import Source
 from crossent.lm.tokenizer import Tokenizer
 from crossent.lm.validation import validated
 from crossent.report import listed
 from crossent.text.corpus import Chunk
+from crossent.text.records import Fields
 from crossent.text.scorer import WHOLE_DOCUMENT, Scorer
-from crossent.text.summary import Excerpt, Summary, summarise, summarise_against
+from crossent.text.stretches import MIN_WIDTH, UNCUT, Stretches
+from crossent.text.summary import (
+    Excerpt,
+    Setup,
+    Summary,
+    summarise,
+    summarise_against,
+    summarise_choices,
+)
 from crossent.text.tokens import END, PROTOCOLS, Protocol, Tokens
 
-DEFAULT_CONTEXT = 2048
+DEFAULT_CONTEXT, UNLIMITED_CONTEXT = 2048, 2**20
 
 
 class ModelSpec(NamedTuple):
@@ -38,6 +49,7 @@ class TextOptions:
     batch_size: int | None
     special_tokens: bool
     device: Any
+    fields: Fields
 
     def __post_init__(self) -> None:
         if self.protocol not in PROTOCOLS:
@@ -46,6 +58,9 @@ class TextOptions:
         check_count("context", self.context, least=1 + (self.protocol == "hf"))
         check_count("stride", self.stride)
         check_count("batch_size", self.batch_size)
+
+
+Load = Callable[[ModelSpec, Any], tuple[LoadedModel, LanguageModel]]
 
 
 def load_validated(spec: ModelSpec, device: Any) -> tuple[LoadedModel, LanguageModel]:
@@ -58,25 +73,34 @@ def build_scorers(
     theirs: ModelSpec | None,
     options: TextOptions,
     words: bool,
-    load: Callable[[ModelSpec, Any], tuple[LoadedModel, LanguageModel]] = load_validated,
+    load: Load = load_validated,
 ) -> list[Scorer]:
     """One scorer, or two if the other model has another vocabulary."""
     loaded, model = load(ours, options.device)
-    models, tokenizer = [model], _tokenizer(ours, loaded, options)
+    models = [model]
     if theirs:
         against, model = load(theirs, options.device or model.device)
         models.append(model)
-    context = _context(options.context, models)
+    same_size = models[0].vocab_size == models[-1].vocab_size
+    # A checkpoint is often saved without the tokenizer that it shares with its original.
+    try:
+        tokenizer = _tokenizer(ours, loaded, options)
+    except CrossentError as error:
+        if not (theirs and ours.tokenizer is None and same_size):
+            raise
+        try:
+            tokenizer = _tokenizer(theirs, against, options)
+        except CrossentError:
+            raise error from None
+    context = _context(options, models)
     scorer = _scorer(models[0], tokenizer, context, options)
     if words:
         scorer = replace(scorer, boundaries=tokenizer.word_boundaries(models[0].vocab_size))
     if not theirs:
         return [scorer]
-    same_size = models[0].vocab_size == models[1].vocab_size
     try:
         other = _tokenizer(theirs, against, options, "against_tokenizer")
     except CrossentError:
-        # A checkpoint is often saved without the tokenizer that it shares with its original.
         if theirs.tokenizer is not None or not same_size:
             raise
         other = tokenizer
@@ -91,14 +115,17 @@ def _tokenizer(
     return Tokenizer(tokenizer_of(loaded, spec.tokenizer, name), options.special_tokens)
 
 
-def _context(asked: int | None, models: list[LanguageModel]) -> int:
+def _context(options: TextOptions, models: list[LanguageModel]) -> int:
+    """A conversation or a question is read whole if the models can, and plain text in windows."""
+    asked, fields = options.context, options.fields
+    default = UNLIMITED_CONTEXT if fields.messages or fields.choices else DEFAULT_CONTEXT
     limits = [(limit, model.info.name) for model in models if (limit := model.max_context)]
-    limit, name = min(limits, default=(asked or DEFAULT_CONTEXT, ""))
+    limit, name = min(limits, default=(asked or default, ""))
     if asked and asked > limit:
         raise CrossentError(
             parameter("context") + f" is {asked:,}, but {name} reads at most {limit:,} tokens"
         )
-    return int(asked or min(limit, DEFAULT_CONTEXT))
+    return int(asked or min(limit, default))
 
 
 def _scorer(
@@ -110,6 +137,10 @@ def _scorer(
             parameter("stride")
             + f" is {stride:,}, which would skip text: the context is {context:,} tokens"
         )
+    if options.fields.messages:
+        check_template(tokenizer, model.info.name)
+        protocol = Protocol(options.protocol, context, stride, start=None)
+        return Scorer(model, replace(tokenizer, special_tokens=True), protocol, options.batch_size)
     start = tokenizer.start_id if rolling else tokenizer.added_start_id
     if rolling and start is None:
         raise CrossentError(
@@ -124,25 +155,44 @@ def _scorer(
     return Scorer(model, tokenizer, protocol, options.batch_size)
 
 
+def setup_of(scorers: list[Scorer]) -> Setup:
+    """What a report needs to know of the scorers."""
+    ours, last = scorers[0], scorers[-1]
+    source = Source(ours.model.info, ours.tokenizer, ours.model.vocab_size)
+    other = ours.against or (None if last is ours else last.model)
+    against = Source(other.info, last.tokenizer, other.vocab_size) if other else None
+    paired = ours.against is not None
+    return Setup(source, against, paired, ours.protocol, ours.tokenizer.special_tokens)
+
+
 def run(
     scorers: list[Scorer],
     chunks: Iterable[Chunk],
+    fields: Fields,
     excerpt: Excerpt,
     advance: Callable[[int], None],
-    write: Callable[[Tokens], None] | None = None,
+    write: Callable[[Tokens, Summary], None] | None = None,
     span: range = WHOLE_DOCUMENT,
 ) -> tuple[Summary, Excerpt]:
-    """Score the text, and return its summary and the extended excerpt. `write` gets each pool."""
-    summary, ours = Summary(), scorers[0]
+    """Score the text, and return its summary and the extended excerpt.
+
+    `write` gets each of the first scorer's pools, with its summary.
+    """
+    # Offsets in a conversation depend on the template, so each is one stretch.
+    summary = Summary(Stretches(width=UNCUT if fields.messages else MIN_WIDTH))
+    ours = scorers[0]
     for scorer, pool in _interleave(scorers, chunks, advance, span):
-        if scorer is ours:
-            if write:
-                write(pool)
+        if fields.choices:
+            part = summarise_choices(pool)
+        elif scorer is ours:
             text = pool[pool["id"] != END]
-            summary += summarise(text, ours.tokenizer.unknown_id, ours.against is not None)
+            part = summarise(text, ours.tokenizer.unknown_id, ours.against is not None)
             excerpt = excerpt.extended(text)
+            if write:
+                write(pool, part)
         else:
-            summary += summarise_against(pool, scorer.tokenizer.unknown_id)
+            part = summarise_against(pool, scorer.tokenizer.unknown_id)
+        summary += part
     return summary, excerpt
 
 

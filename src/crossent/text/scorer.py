@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 from math import inf
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,9 +19,21 @@ from crossent.kernels.formulas.divergences import kl
 from crossent.kernels.formulas.softmax import Softmax
 from crossent.kernels.formulas.statistics import surprise_at
 from crossent.lm.model import LanguageModel, split_evenly
+from crossent.lm.packing import Row, packed
 from crossent.lm.tokenizer import Tokenizer
 from crossent.text.corpus import Chunk
-from crossent.text.tokens import Protocol, Tokens, Window, text_of, tokenize, windows, with_end
+from crossent.text.records import Question
+from crossent.text.tokens import (
+    Protocol,
+    Tokens,
+    Window,
+    chat_tokens,
+    choice_tokens,
+    text_of,
+    tokenize,
+    windows,
+    with_end,
+)
 from crossent.torch.batch import logit_rows
 from crossent.torch.probing import without_autocast
 
@@ -35,6 +47,24 @@ CPU_LOGITS_BYTES, ACCELERATOR_LOGITS_BYTES = 2**25, 2**28
 # With fewer rows than this, a matrix product is bound by memory bandwidth.
 MIN_ROWS = 128
 MAX_PADDING = 0.1
+# Attention within a packed row is quadratic in its length, so very many choices take several rows.
+MAX_BRANCH_TOKENS = 1024
+
+
+class _Inputs(NamedTuple):
+    """A row of a batch, the rows that are packed in it, and their windows."""
+
+    row: Row
+    parts: list[Row]
+    windows: list[Window]
+
+    @property
+    def length(self) -> int:
+        return len(self.row.ids) + 1
+
+    @property
+    def is_packed(self) -> bool:
+        return len(self.parts) > 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +110,17 @@ class Scorer:
         so its passages do not depend on earlier documents or on which worker scores it.
         """
         for _, document in groupby(chunks, attrgetter("document")):
-            found = windows(tokenize(document, self.tokenizer), self.protocol)
+            first = next(document)
+            if isinstance(first.content, Question):
+                choices = choice_tokens(first, first.content, self.tokenizer)
+                if section := [each for one in choices for each in windows([one], self.protocol)]:
+                    yield section
+                continue
+            if first.content:
+                pieces = chat_tokens(first, first.content, self.tokenizer)
+            else:
+                pieces = tokenize(chain([first], document), self.tokenizer)  # noqa: B031
+            found = windows(pieces, self.protocol)
             section, size = [], 0
             for window in found if self.boundaries is None else with_end(found, self.protocol):
                 section.append(window)
@@ -91,23 +131,45 @@ class Scorer:
                 yield section
 
     def _score_pool(self, pool: list[Window], advance: Callable[[int], None]) -> Tokens:
-        for batch in self._batches([window for window in pool if window.rows]):
-            self._score_batch(batch)
-            advance(sum(len(text_of(window.tokens)) for window in batch))
+        self._check_token_id(max(int(window.ids.max()) for window in pool))
+        for batch in self._batches(self._rows(pool)):
+            done = [window for row in batch for window in row.windows]
+            self._score_batch([each.row for each in batch], done)
+            advance(sum(len(text_of(window.tokens)) for window in done))
         return np.concatenate([window.tokens for window in pool])
 
-    def _batches(self, pool: list[Window]) -> Iterator[list[Window]]:
+    def _rows(self, pool: list[Window]) -> Iterator[_Inputs]:
+        """A row for each window, except that a question's choices share one if they can."""
+        last = None
+        for window in pool:
+            if not len(wanted := window.wanted):
+                continue
+            row = Row(window.ids[:-1], wanted + (len(window.ids) - len(window.tokens) - 1))
+            if last and window.tokens["choice"][0]:
+                rows = [*last.parts, row]
+                limit = min(self.model.max_packed_length, len(row.ids) + MAX_BRANCH_TOKENS)
+                if len((joined := packed(rows)).ids) <= limit:
+                    last = _Inputs(joined, rows, [*last.windows, window])
+                    continue
+            if last:
+                yield last
+            last = _Inputs(row, [row], [window])
+        if last:
+            yield last
+
+    def _batches(self, rows: Iterable[_Inputs]) -> Iterator[list[_Inputs]]:
         """Batch by length, longest first, so that running out of memory happens early."""
-        batch: list[Window] = []
+        batch: list[_Inputs] = []
         filled = 0
-        for window in sorted(pool, key=lambda window: -len(window.ids)):
-            if batch and not self._fits(
-                len(batch) + 1, len(batch[0].ids), filled + len(window.ids)
+        for each in sorted(rows, key=lambda each: (not each.is_packed, -each.length)):
+            if batch and not (
+                each.is_packed == batch[0].is_packed
+                and self._fits(len(batch) + 1, batch[0].length, filled + each.length)
             ):
                 yield batch
                 batch, filled = [], 0
-            batch.append(window)
-            filled += len(window.ids)
+            batch.append(each)
+            filled += each.length
         if batch:
             yield batch
 
@@ -121,32 +183,26 @@ class Scorer:
             limit = self._rows_at_once
         return count * (length - 1) <= limit and filled >= (1 - MAX_PADDING) * count * length
 
-    def _score_batch(self, batch: Sequence[Window]) -> None:
-        """Write the models' figures into the records of these windows."""
-        ids = np.zeros((len(batch), len(batch[0].ids)), np.int64)
-        wanted = np.zeros(ids.shape, bool)
-        for row, window in enumerate(batch):
-            ids[row, : len(window.ids)] = window.ids
-            wanted[row, len(window.ids) - window.rows : len(window.ids)] = True
-        self._check_token_id(int(ids.max()))
+    def _score_batch(self, rows: Sequence[Row], batch: Sequence[Window]) -> None:
+        """Write the models' figures for these rows into the records of their windows."""
+        wanted = [window.wanted for window in batch]
+        labels = [w.ids[each - len(w.tokens)] for w, each in zip(batch, wanted, strict=True)]
         with torch.no_grad(), without_autocast(self.model.device):
-            figures = self._field_values(
-                *map(torch.tensor, (ids[:, :-1], wanted[:, 1:], ids[wanted]))
-            )
-        parts = np.split(figures, np.cumsum([window.rows for window in batch[:-1]]), axis=1)
-        for window, part in zip(batch, parts, strict=True):
+            figures = self._field_values(rows, torch.tensor(np.concatenate(labels)))
+        parts = np.split(figures, np.cumsum([len(each) for each in wanted[:-1]]), axis=1)
+        for window, indexes, part in zip(batch, wanted, parts, strict=True):
             if np.isnan(part).any():
                 raise CrossentError(
                     f"the logits for document {window.tokens['document'][0]} hold NaN or infinity. "
                     "If the model is in half precision, try " + parameter("dtype", "float32")
                 )
             for name, values in zip(self._fields, part, strict=True):
-                window.tokens[name][-window.rows :] = values
+                window.tokens[name][indexes] = values
 
-    def _field_values(self, inputs: Tensor, wanted: Tensor, labels: Tensor) -> NDArray[np.float64]:
+    def _field_values(self, rows: Sequence[Row], labels: Tensor) -> NDArray[np.float64]:
         """An array of shape (fields, wanted positions)."""
-        rows, limit = wanted.flatten().nonzero()[:, 0], self._rows_at_once
-        parts = (model.logits(inputs, rows, limit) for model in self.models)
+        limit = self._rows_at_once
+        parts = (model.logits(rows, limit) for model in self.models)
         found = [
             self._predictions(*each)
             for each in zip(split_evenly(labels, limit), *parts, strict=True)

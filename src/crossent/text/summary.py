@@ -3,7 +3,7 @@
 Summaries add in any order. Their size is bounded, except for a name and a few sums per document.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from heapq import nlargest
 from typing import Any, NamedTuple, Self
@@ -11,18 +11,17 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from crossent.lm.tokenizer import Tokenizer
+from crossent.lm.source import NO_GUESS, Source, Vocabulary
 from crossent.stats.mergeable import Tally
 from crossent.stats.rankings import highest
 from crossent.tables.buffers import from_numpy, to_numpy
-from crossent.text.tokens import Tokens, document_starts, text_of
+from crossent.text.corpus import CorpusStats
+from crossent.text.stretches import Stretches, Sums
+from crossent.text.tokens import Protocol, Tokens, document_starts, text_of
 
 PASSAGE_TOKENS = 12
 LEADING_TOKENS = 6
 MAX_PASSAGES = 20
-MAX_CUTS = 32
-_OFFSET_BITS = 36
-_MIN_STRETCH = 128
 # KL is counted in bins of float32 values with ten bits of mantissa, which are 0.1% wide.
 _DROPPED_BITS = 13
 
@@ -33,54 +32,6 @@ _EXCERPT_FIELDS = np.dtype(
 
 
 Floats = NDArray[np.float64]
-
-
-class Sums(NamedTuple):
-    """Sums over scored tokens. Each field is a number, or an array with one for each stretch."""
-
-    tokens: Any = 0.0
-    bytes: Any = 0.0
-    surprise: Any = 0.0
-    entropy: Any = 0.0
-    hits: Any = 0.0
-    against_tokens: Any = 0.0
-    against_bytes: Any = 0.0
-    against_surprise: Any = 0.0
-    kl: Any = 0.0
-    same_top: Any = 0.0
-
-
-@dataclass(frozen=True)
-class Stretches:
-    """Sums for stretches of text, which are the clusters of the cluster-robust interval.
-
-    A stretch is a document, or `width` characters of a longer one. The width is the least power of
-    two that makes at most `MAX_CUTS` cuts in all, so it does not depend on the tokenizer.
-    """
-
-    tally: Tally = field(default_factory=Tally)
-    width: int = _MIN_STRETCH
-
-    @classmethod
-    def of(cls, tokens: Tokens, sums: Sums) -> Self:
-        keys = tokens["document"] << _OFFSET_BITS | tokens["start"]
-        return cls(_tally(keys, *sums)).merged()
-
-    def __add__(self, other: Self) -> Self:
-        both = replace(self, tally=self.tally + other.tally, width=max(self.width, other.width))
-        return both.merged() if len(both.tally.pieces) == 1 else both
-
-    def merged(self) -> Self:
-        keys, sums = read_tally(self.tally)
-        width = self.width
-        while np.count_nonzero(np.unique(keys & -width) % 2**_OFFSET_BITS) > MAX_CUTS:
-            width *= 2
-        return replace(self, tally=_tally(keys & -width, *sums), width=width)
-
-    def read(self) -> tuple[NDArray[np.int64], Sums]:
-        """Each stretch's document, and its sums, in the order of the text."""
-        keys, sums = read_tally(self.merged().tally)
-        return keys >> _OFFSET_BITS, Sums(*sums)
 
 
 @dataclass(frozen=True)
@@ -102,10 +53,11 @@ class Summary:
 
     `positions` has sums for each power of two of the position, and `kl_histogram` counts tokens by
     their KL. `passages` rank by their surprise, and `divergences` by the KL of their last token.
+    `choices` has the tokens and surprise of each choice of each question.
     """
 
     stretches: Stretches = field(default_factory=Stretches)
-    names: tuple[dict[int, str | None], ...] = ()
+    names: tuple[Mapping[int, str | None], ...] = ()
     positions: Tally = field(default_factory=Tally)
     kl_histogram: Tally = field(default_factory=Tally)
     passages: TopRuns = TopRuns()
@@ -114,6 +66,7 @@ class Summary:
     special_strings: int = 0
     unknown_tokens: int = 0
     against_unknown_tokens: int = 0
+    choices: Tally = field(default_factory=Tally)
 
     def __add__(self, other: Self) -> Self:
         names = [each.name for each in fields(self)]
@@ -124,7 +77,8 @@ def summarise(tokens: Tokens, unknown_id: int | None, paired: bool) -> Summary:
     """Summarise a pool. With `paired`, the records have the second model's fields too."""
     scored = tokens[tokens["scored"]]
     ones, surprise = np.ones(len(scored)), scored["surprise"]
-    hits, firsts = scored["guess"] == scored["id"], tokens[document_starts(tokens)]
+    hits = np.where(scored["guess"] == NO_GUESS, np.nan, scored["guess"] == scored["id"])
+    firsts = tokens[document_starts(tokens)]
     sums = Sums(ones, scored["bytes"], surprise, scored["entropy"], hits)
     if paired:
         sums = sums._replace(
@@ -135,9 +89,9 @@ def summarise(tokens: Tokens, unknown_id: int | None, paired: bool) -> Summary:
             same_top=scored["guess"] == scored["against_guess"],
         )
     return Summary(
-        stretches=Stretches.of(scored, sums),
+        stretches=Stretches.of(scored["document"], scored["start"], sums),
         names=(dict(zip(firsts["document"].tolist(), firsts["name"], strict=True)),),
-        positions=_tally(np.frexp(scored["position"])[1], ones, surprise),
+        positions=by_position(scored["position"], surprise),
         kl_histogram=_tally(_bins(scored["kl"]), ones) if paired else Tally(),
         passages=_passages(tokens),
         divergences=_divergences(tokens),
@@ -151,10 +105,27 @@ def summarise_against(tokens: Tokens, unknown_id: int | None) -> Summary:
     """Summarise a pool of a second model that has a different vocabulary."""
     scored = tokens[tokens["scored"]]
     sums = Sums(
-        against_tokens=1.0, against_bytes=scored["bytes"], against_surprise=scored["surprise"]
+        against_tokens=np.ones(len(scored)),
+        against_bytes=scored["bytes"],
+        against_surprise=scored["surprise"],
     )
     unknowns = int(np.count_nonzero(scored["id"] == unknown_id))
-    return Summary(Stretches.of(scored, sums), against_unknown_tokens=unknowns)
+    return Summary(
+        Stretches.of(scored["document"], scored["start"], sums), against_unknown_tokens=unknowns
+    )
+
+
+def summarise_choices(tokens: Tokens) -> Summary:
+    """Summarise a pool of questions. The keys put their choices in order."""
+    keys = tokens["document"] << 32 | tokens["choice"]
+    return Summary(choices=_tally(keys, tokens["scored"], tokens["surprise"]))
+
+
+def by_position(positions: NDArray[np.integer], surprise: Floats) -> Tally:
+    """The count and the surprise of the tokens, for each power of two of their positions."""
+    sums = np.array([np.bincount(positions), np.bincount(positions, surprise)])
+    found = np.flatnonzero(sums[0])
+    return _tally(np.frexp(found)[1], *sums[:, found])
 
 
 def percentiles(summary: Summary, points: Sequence[float]) -> Floats:
@@ -185,11 +156,13 @@ def _bins(values: NDArray[np.float32]) -> NDArray[np.int32]:
 
 
 def _passages(tokens: Tokens) -> TopRuns:
-    """The most surprising runs of tokens that do not overlap, each within one document."""
-    documents = tokens["document"]
-    stops = np.minimum(
-        np.arange(len(tokens)) + PASSAGE_TOKENS, documents.searchsorted(documents, "right")
+    """The most surprising runs of scored tokens that do not overlap, each within one document."""
+    documents, places = tokens["document"], np.arange(len(tokens))
+    unscored = np.append(places[~tokens["scored"]], len(tokens))
+    limits = np.minimum(
+        documents.searchsorted(documents, "right"), unscored[unscored.searchsorted(places)]
     )
+    stops = np.minimum(places + PASSAGE_TOKENS, limits)
     # An impossible token outranks all others, but must not make the running sum infinite.
     running = np.append(0, np.minimum(tokens["surprise"], 1e6).cumsum())
     ranks = np.where(tokens["scored"], running[stops] - running[:-1], 0)
@@ -227,7 +200,7 @@ class Excerpt:
     `tokens` counts all that were seen. With `paired`, they have a second model's figures too.
     """
 
-    tokenizer: Tokenizer
+    vocabulary: Vocabulary
     paired: bool
     parts: tuple[ExcerptPart, ...] = ()
     tokens: int = 0
@@ -256,3 +229,24 @@ def _excerpt_part(tokens: Tokens) -> ExcerptPart:
     }
     lengths = np.fromiter(map(len, tokens["text"]), np.int32)
     return ExcerptPart(text_of(tokens), lengths, figures, headings)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What was scored, and how. With `paired`, the second source read the same tokens."""
+
+    source: Source
+    against: Source | None = None
+    paired: bool = False
+    protocol: Protocol | None = None
+    special_tokens: bool = False
+
+
+class Outcome(NamedTuple):
+    """All that a result is made from. `name` is that of the files, if there are any."""
+
+    setup: Setup
+    summary: Summary
+    stats: CorpusStats
+    excerpt: Excerpt
+    name: str

@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from crossent.errors import CrossentError
 from crossent.files import PathLike, check_output
 from crossent.tables.buffers import from_numpy, from_texts
 from crossent.tables.formats import row_file
@@ -96,8 +95,6 @@ def token_files(
     tokens: PathLike | None, words: PathLike | None, scorer: Scorer, unit: Unit, inputs: set[Path]
 ) -> Iterator[Write]:
     """A function that adds a pool to each of the files that were asked for."""
-    if tokens and words and Path(tokens).resolve() == Path(words).resolve():
-        raise CrossentError(f"two outputs are both {tokens}. Give each its own name.")
     with ExitStack() as files:
         add_tokens = tokens and files.enter_context(row_file(tokens, inputs))
         add_words = words and files.enter_context(row_file(words, inputs))

@@ -8,8 +8,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from crossent.errors import CrossentError
+from crossent.lm.chat import assistant_mask, render
 from crossent.lm.tokenizer import Encoding, Tokenizer
 from crossent.text.corpus import Chunk
+from crossent.text.records import Chat, Question
 
 Tokens: TypeAlias = NDArray[Any]
 """An array of `TOKEN` records, in the order of the text."""
@@ -22,10 +25,11 @@ TOKEN = np.dtype(
         # From the tokenizer. The texts of a document's tokens concatenate to the document.
         ("document", np.int64),
         ("name", object),
+        ("choice", np.int32),
         ("id", np.int64),
         ("text", object),
         ("start", np.int64),
-        ("bytes", np.int32),
+        ("bytes", np.float32),
         ("special_strings", np.int32),
         # From the protocol: whether the token counts, and how many tokens the model saw before it.
         ("scored", bool),
@@ -108,6 +112,31 @@ def tokenize(chunks: Iterable[Chunk], tokenizer: Tokenizer) -> Iterator[Tokens]:
         buffer, retry_at = rest, 0
 
 
+def chat_tokens(chunk: Chunk, chat: Chat, tokenizer: Tokenizer) -> Iterator[Tokens]:
+    """A conversation's tokens, with only the assistant's scored. Its special ones have no bytes."""
+    if not any(message["role"] == "assistant" for message in chat.messages):
+        return
+    try:
+        text = render(tokenizer, chat.messages)
+        for tokens in tokenize([chunk._replace(prompt="", text=text)], tokenizer):
+            tokens["scored"] = assistant_mask(tokenizer, chat.messages, text, tokens["start"])
+            tokens["bytes"][tokens["special_strings"] > 0] = 0
+            tokens["special_strings"] = 0
+            yield tokens
+    except CrossentError as error:
+        name = chunk.name or f"document {chunk.document}"
+        raise CrossentError(f"cannot score {name}: {error}") from error
+
+
+def choice_tokens(chunk: Chunk, question: Question, tokenizer: Tokenizer) -> Iterator[Tokens]:
+    """The tokens of the prompt and a choice, for each choice."""
+    for index, choice in enumerate(question.choices):
+        pair = chunk._replace(prompt=question.prompt, text=" " * question.needs_space + choice)
+        for tokens in tokenize([pair], tokenizer):
+            tokens["choice"] = index
+            yield tokens
+
+
 def _cut_buffer(
     buffer: _Buffer, encoding: Encoding, stop: int, tokenizer: Tokenizer
 ) -> _Buffer | None:
@@ -163,14 +192,18 @@ class Protocol:
 
 
 class Window(NamedTuple):
-    """The model reads all of `ids` but the last, and predicts the last `rows` of them.
+    """The model reads all of `ids` but the last, and predicts those whose records are `wanted`.
 
     `tokens` are the records that no earlier window had, and end where `ids` does.
     """
 
     ids: NDArray[np.int64]
-    rows: int
     tokens: Tokens
+
+    @property
+    def wanted(self) -> NDArray[np.intp]:
+        """The indexes of the records that need a forecast."""
+        return np.flatnonzero(self.tokens["scored"] | (self.tokens["id"] == END))
 
 
 def windows(pieces: Iterable[Tokens], protocol: Protocol) -> Iterator[Window]:
@@ -203,7 +236,7 @@ def _through_prompt(pieces: Iterator[Tokens]) -> Tokens:
     taken = []
     for piece in pieces:
         taken.append(piece)
-        if piece["scored"][-1]:
+        if piece["scored"].any():
             break
     return taken[0] if len(taken) == 1 else np.concatenate([np.zeros(0, TOKEN), *taken])
 
@@ -211,7 +244,7 @@ def _through_prompt(pieces: Iterator[Tokens]) -> Tokens:
 def _window(ids: NDArray[np.int64], tokens: Tokens) -> Window:
     tokens["position"] = np.arange(len(ids) - len(tokens), len(ids))
     tokens["scored"] &= tokens["position"] > 0
-    return Window(ids, int(tokens["scored"].sum()), tokens)
+    return Window(ids, tokens)
 
 
 def with_end(document: Iterable[Window], protocol: Protocol) -> Iterator[Window]:
@@ -227,6 +260,6 @@ def with_end(document: Iterable[Window], protocol: Protocol) -> Iterator[Window]
     end["id"], end["text"], end["document"] = END, "", last.tokens["document"][0]
     ids = np.append(last.ids, 0)
     if len(last.ids) <= protocol.context:
-        yield Window(ids, last.rows + 1, np.concatenate([last.tokens, end]))
+        yield Window(ids, np.concatenate([last.tokens, end]))
     else:
-        yield from (last, Window(ids[1:], 1, end))
+        yield from (last, Window(ids[1:], end))

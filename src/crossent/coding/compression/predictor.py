@@ -23,6 +23,7 @@ from crossent.errors import CompressionError, first_line, parameter
 from crossent.internals.transformers import cache_bytes, find_caches, preallocate
 from crossent.lm.acceleration import Linear, accelerated
 from crossent.lm.model import LanguageModel, inference
+from crossent.lm.packing import Row
 from crossent.torch import products
 from crossent.torch.probing import without_autocast
 
@@ -83,9 +84,9 @@ class Predictor:
     def full_pass(self, ids: Integers) -> DecisionPath:
         """A segment's decisions, from one forward pass over all its tokens."""
         module, parts, done = self.model.module, [], 0
-        inputs, rows = torch.from_numpy(self._inputs(ids))[None], torch.arange(len(ids))
+        row = Row(self._inputs(ids), np.arange(len(ids)))
         with strict_float32(module.device):
-            for part in self.model.logits(inputs, rows, _ROWS):
+            for part in self.model.logits([row], _ROWS):
                 with torch.no_grad(), accelerated(module):
                     logits = part if isinstance(part, Tensor) else part.logits()
                 parts.append(paths(self._probabilities(logits), ids[done : done + len(logits)]))
