@@ -24,21 +24,26 @@ WIDE = {f"{m}_{k}": simulate(200, 13, ord(m)).p[:, k] for m in "ab" for k in ran
         (
             PLAIN,
             {"clip": 0.1, "true_probabilities": True},
-            "true_probabilities=True gives",
-            "--true-probabilities gives",
+            "true_probabilities= cannot be used with clip=",
+            "--true-probabilities cannot be used with --clip",
         ),
         (PLAIN, {"class_column": "label"}, "class_column= needs id=", "--class needs --id"),
         (PLAIN, {"positive": "x"}, "positive= is 'x'", "--positive is 'x'"),
-        (PLAIN | {"prob": [*COIN.p[1:, 1], -2]}, {}, "add logits=True", "add --logits"),
-        ({"label": COIN.y, "my ratio": COIN.p[:, 1]}, {}, "prob='my ratio'", "--prob 'my ratio'"),
+        (PLAIN | {"prob": COIN.p[:, 1] - 0.4}, {}, "add logits=True", "add --logits"),
+        (
+            {"label": COIN.y, "my ratio": COIN.p[:, 1], "x": CASE.p[:, 0]},
+            {},
+            "prob='my ratio'",
+            "--prob 'my ratio'",
+        ),
         (FROM_1, {}, "classes=[1, 2, 3] or classes=[0, 1, 2]", "--classes 1,2,3 or --classes 0"),
         (
             PETS,
             {},
-            "label='pet', prob='prob', positive='LABEL'",
-            "--label pet --prob prob --positive LABEL",
+            "label='pet', prob='prob', positive='dog'",
+            "--label pet --prob prob --positive dog",
         ),
-        (WIDE | {"label": CASE.y}, {}, "prob=['a_0', … 'a_12']", "--prob a_0 … --prob a_12"),
+        (WIDE | {"label": CASE.y}, {}, "prob='a_*'", "--prob 'a_*'"),
     ],
 )
 def test_each_front_end_spells_parameters_its_own_way(data, options, python, command):

@@ -103,6 +103,33 @@ def test_a_part_too_large_to_hold_is_read_again(client, frame):
         client.run(exec, limit(distributed.MAX_CACHED_BYTES), {})
 
 
+def test_workers_find_refuse_and_leave_out_what_one_machine_does(client):
+    case, rows = simulate(9000, 2), np.arange(9000)
+    yes, order = case.p[:, 1], np.argsort(-case.p)
+    ranked = {"labels": order.tolist(), "scores": np.take_along_axis(case.p, order, 1).tolist()}
+    tables = [
+        (
+            {"rain": case.y, "chance (%)": np.where(rows % 9, 100 * yes, np.nan), "part": rows % 3},
+            {"skip_missing": True, "where": "part=1"},
+        ),
+        ({"label": case.y, "pred": case.p.argmax(1), "confidence": case.p.max(1)}, {}),
+        ({"label": case.y} | ranked, {}),
+        ({"ll": -case.losses, "part": rows % 3}, {"log_likelihood": "ll", "by": "part"}),
+        ({"y_a": case.y, "y_b": rows % 2, "p_a": yes, "p_b": yes / 2}, {"multilabel": True}),
+        ({"won": case.y, "odds_0": 1 / case.p[:, 0], "odds_1": 1 / yes}, {"odds": True}),
+    ]
+    for table, options in tables:
+        files = write(pd.DataFrame(table), "parquet")
+        assert score(files, client=client, **options).to_dict() == same(score(files, **options))
+    for table in (
+        {"label": yes > 0.3, "prob": yes},
+        {"rain": case.y, "late": rows // 8000, "p": yes},
+    ):
+        files = write(pd.DataFrame(table), "parquet")
+        assert fault(files, client=client) == fault(files)
+    assert "Make it a column" in fault(files, client=client, weight=rows)[1]
+
+
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
 def test_a_class_first_seen_late(client, suffix):
     table = pd.DataFrame({"label": ["ham"] * 5000 + ["spam"] * 9, "p_spam": 0.25})

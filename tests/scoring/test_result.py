@@ -37,13 +37,37 @@ def predictions():
         ("two_class", {}, 0.328309649885314),
         ("segment_logistic", {}, 0.43844073698999825),
         ("segment_naive_bayes", {}, 2.582373139850965),
-        ("nfl_games", {"label": "result1"}, 0.6140118869423381),
+        ("nfl_games", {}, 0.6140118869423381),
         ("world_cup_matches", {}, 0.899168917528278),
     ],
 )
 def test_real_files(predictions, name, options, expected):
     result = score(predictions / f"{name}.csv", **options)
     assert result.cross_entropy == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "expected", "rows"),
+    [
+        ("pycaret_confidence.csv", {}, 0.522432, 69),
+        ("mlnet_ranked.txt", {}, 0.089525, 150),
+        ("mlnet_gaps.txt", {"skip_missing": True}, 0.088882, 683),
+        ("midterms_2018.csv", {"label": "Democrat_Won", "prob": "Democrat_Win*"}, 0.109907, 1518),
+    ],
+)
+def test_real_exports(predictions, name, options, expected, rows):
+    result = score(predictions / name, **options)
+    assert (result.cross_entropy, result.rows) == (pytest.approx(expected, abs=5e-7), rows)
+
+
+def test_real_files_that_ask(predictions):
+    assert "skip_missing=True" in refusal(predictions / "mlnet_gaps.txt")
+    offer = "label='Democrat_Won', prob='Democrat_WinProbability'"
+    assert offer in refusal(predictions / "midterms_2018.csv")
+    model, truth = predictions / "ecg_model.npy", predictions / "ecg_truth.csv"
+    assert "multilabel=True" in refusal(model, truth=truth)
+    result = score(model, truth=truth, multilabel=True)
+    assert (result.cross_entropy, result.rows) == (pytest.approx(0.027057, abs=5e-7), 827)
 
 
 def test_real_details(predictions):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scoring.cases import simulate
 
-from crossent.scoring.columns.options import Options
 from crossent.scoring.finalize import finalize
 from crossent.scoring.job import plan
+from crossent.scoring.options import Options
 from crossent.scoring.run import reduce_batch
 from crossent.scoring.summary import Thresholds
 from crossent.tables import open_table

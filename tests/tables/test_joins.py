@@ -16,7 +16,7 @@ KEY = table([1]).columns[0]
 def test_rows_are_matched_by_id_and_remember_their_own_numbers():
     ids = np.random.default_rng(0).permutation(140_000)
     left, right = table(np.arange(140_000.0)), table(ids, "right", value=ids / 2)
-    for batch in join_by_position(left, align_by_id(right, left, KEY)).batches():
+    for batch in join_by_position(left, align_by_id(right, left, [KEY]).table).batches():
         np.testing.assert_array_equal(batch["value"].numbers() * 2, batch.rows - 1)
         np.testing.assert_array_equal(ids[batch["value"].rows - 1], batch.rows - 1)
 
@@ -25,15 +25,25 @@ def test_rows_are_matched_by_id_and_remember_their_own_numbers():
     ("ids", "message"),
     [
         (["a", "b", "b", "c"], "right repeats ids in .*: 'b'"),
-        (["x", "y", "z"], "right is missing ids that left has: 'a', 'b', 'c'"),
-        (["a"], "right is missing ids that left has: 'b', 'c'"),
-        (list("abcdefghij"), "left is missing ids that right has: 'd', .* 'h' and more"),
         (["a", " ", "c"], "row 2 of right has no id"),
     ],
 )
-def test_missing_and_repeated_ids_are_listed(ids, message):
+def test_empty_and_repeated_ids_are_listed(ids, message):
     with pytest.raises(TableError, match=message):
-        align_by_id(table(ids, "right"), table(["a", "b", "c"]), KEY)
+        align_by_id(table(ids, "right"), table(["a", "b", "c"]), [KEY])
+
+
+def test_ids_that_only_one_table_has_are_counted_and_listed():
+    aligned = align_by_id(table(list("cdefghij"), "right"), table(list("abcc")), [KEY])
+    assert aligned.table.texts(KEY) == ["", "", "c", "c"]
+    assert (aligned.lacks.rows, aligned.lacks.ids) == (2, "'a', 'b'")
+    assert (aligned.spare.rows, aligned.spare.ids) == (7, "'d', 'e', 'f', 'g', 'h' and more")
+
+
+def test_ids_of_several_columns_stay_apart():
+    left = open_table({"a": ["x, y", "x"], "b": ["z", "y, z"]})
+    right = open_table({"a": ["x", "x, y"], "b": ["y, z", "z"], "value": [2, 1]})
+    assert align_by_id(right, left, ["a", "b"]).table.texts("value") == ["1", "2"]
 
 
 def test_ids_in_another_order_name_the_parameter_that_matches_them(tmp_path):
@@ -46,6 +56,6 @@ def test_ids_in_another_order_name_the_parameter_that_matches_them(tmp_path):
 
 
 def test_gathered_ids_are_never_split_between_batches():
-    batches = list(group_by_id(table(np.tile(np.arange(50_000), 3)), KEY).batches())
+    batches = list(group_by_id(table(np.tile(np.arange(50_000), 3)), [KEY]).batches())
     assert len(batches) > 1
     assert all(set(np.bincount(batch[KEY].labels().codes)) == {3} for batch in batches)

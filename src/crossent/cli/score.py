@@ -36,6 +36,19 @@ def score(
     logits: Annotated[
         bool, Option("--logits", help="The model's values are logits or log-probabilities.")
     ] = False,
+    odds: Annotated[bool, Option("--odds", help="The model's values are decimal odds.")] = False,
+    pick: Annotated[
+        str | None, value_option("--pick", "COL", "The model's pick, of two classes.")
+    ] = None,
+    confidence: Annotated[
+        str | None, value_option("--confidence", "COL", "The probability of that pick.")
+    ] = None,
+    multilabel: Annotated[
+        bool, Option("--multilabel", help="Each class is a yes or no of its own.")
+    ] = False,
+    log_likelihood: Annotated[
+        str | None, value_option("--log-likelihood", "COL", "It holds ln q(what happened) already.")
+    ] = None,
     positive: Annotated[
         str | None,
         value_option("--positive", "VALUE", "The outcome that a single probability is for."),
@@ -52,8 +65,16 @@ def score(
         str | None, value_option("--truth", "FILE", "Take the outcomes from this file.")
     ] = None,
     id: Annotated[
-        str | None, value_option("--id", "COL", "Join files on this column, not row by row.")
+        list[str] | None,
+        value_option("--id", "COL", "Join files on this column. Repeat it for several."),
     ] = None,
+    where: Annotated[
+        list[str] | None,
+        value_option("--where", "COL=VALUE", "Score only these rows, or COL!=VALUE. Repeatable."),
+    ] = None,
+    skip_missing: Annotated[
+        bool, Option("--skip-missing", help="Leave out outcomes that have no forecast.")
+    ] = False,
     weight: Annotated[str | None, value_option("--weight", "COL", "Sample weights.")] = None,
     by: Annotated[str | None, value_option("--by", "COL", "Give the loss of each group.")] = None,
     cluster: Annotated[
@@ -101,11 +122,18 @@ def score(
             label=label,
             prob=prob,
             logits=logits,
+            odds=odds,
+            pick=pick,
+            confidence=confidence,
+            multilabel=multilabel,
+            log_likelihood=log_likelihood,
             positive=positive,
             classes=classes.split(",") if classes else None,
             class_column=class_column,
             truth=truth,
             id=id,
+            where=where,
+            skip_missing=skip_missing,
             weight=weight,
             by=by,
             cluster=cluster,

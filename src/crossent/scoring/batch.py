@@ -1,7 +1,8 @@
 """Score each row of one batch, and lay the results out for the file of rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from crossent.scoring.job import Job
 from crossent.scoring.metrics import (
     as_distributions,
     entropy_and_kl,
+    label_metrics,
     probabilities_of,
     row_metrics,
     take_per_row,
@@ -21,6 +23,7 @@ from crossent.scoring.reader import Forecast, Outcomes, Reader, Truth
 from crossent.stats.intervals import Floats
 from crossent.tables import Batch
 from crossent.tables.buffers import from_numpy, from_texts
+from crossent.tables.joins import ids_of
 from crossent.units import Unit
 
 # Two files' soft labels may have been rounded differently.
@@ -32,7 +35,8 @@ class ScoredBatch:
     """The rows of a batch that have an outcome, and their metrics.
 
     `metrics` has arrays of shape (rows,): those of `row_metrics`, the other model's `against_loss`
-    in a comparison, and `entropy` and `kl` with true probabilities.
+    in a comparison, `entropy` and `kl` with true probabilities, and the `margin` of odds. For
+    multi-label rows they are the means of those in `by_label`, of shape (rows, labels).
     """
 
     job: Job
@@ -42,6 +46,8 @@ class ScoredBatch:
     metrics: dict[str, Floats]
     weights: Floats | None
     rescaled_rows: int
+    against: tuple[Truth, Forecast] | None = None
+    by_label: dict[str, Floats] = field(default_factory=dict)
 
     @cached_property
     def weighted(self) -> dict[str, Floats]:
@@ -60,6 +66,14 @@ class ScoredBatch:
         A soft label shows as its likeliest class or, in a yes/no column, as its probability of yes.
         """
         layout, truth = self.job.model.layout, self.truth[positions]
+        if not self.job.has_distributions:
+            # What happened is the set of labels, and its probability their product.
+            marks = truth >= 0.5 if self.by_label else np.zeros((len(truth), 0), bool)
+            sets = [", ".join(compress(layout.classes.names, row)) for row in marks.tolist()]
+            with np.errstate(over="ignore"):
+                return from_texts(sets), np.exp(
+                    -self.metrics["loss"][positions] * (len(layout.classes) or 1)
+                )
         names = from_texts(layout.classes.names)
         q = probabilities_of(replace(self.forecast, values=self.forecast.values[positions]))
         codes = truth if truth.ndim == 1 else truth.argmax(axis=1)
@@ -72,29 +86,86 @@ class ScoredBatch:
         return labels, take_per_row(q, codes)
 
 
+@dataclass(frozen=True)
+class Selection:
+    """The `positions` of a batch's rows that are scored, and how many each reason leaves out."""
+
+    positions: NDArray[np.intp]
+    excluded: int = 0
+    unscored: int = 0
+    missing: int = 0
+
+
 def score_batch(
     job: Job, batch: Batch, against_batch: Batch
-) -> tuple[ScoredBatch | None, Outcomes]:
-    """Score the rows of a batch that have an outcome. Where none has, the first result is None."""
-    outcomes = job.model.outcomes(batch)
-    theirs = job.against.outcomes(against_batch) if job.against else outcomes
-    if job.against and job.against_has_truth:
-        _check_same_truth(job.model, outcomes, batch, job.against, theirs, against_batch)
-    if (mask := outcomes.has_outcome) is not None:
-        batch, against_batch = batch.select(mask), against_batch.select(mask)
-    if not len(batch):
-        return None, outcomes
-    truth, forecast = outcomes.truth, job.model.forecast(batch)
-    counts = len(forecast.rescaled), len(outcomes.rescaled)
-    rescaled = len(np.union1d(forecast.rescaled, outcomes.rescaled)) if all(counts) else max(counts)
-    weights = batch[job.extras["weight"]].weights() if "weight" in job.extras else None
-    metrics = row_metrics(truth, forecast, job.clip)
+) -> tuple[ScoredBatch | None, Selection]:
+    """Score the rows of a batch that are not left out. If all are, the first result is None."""
+    positions, counts = np.arange(len(batch)), {}
+
+    def keep(reason: str, mask: NDArray[np.bool_] | None) -> bool:
+        nonlocal batch, against_batch, positions
+        if mask is not None and not mask.all():
+            batch, against_batch = batch.select(mask), against_batch.select(mask)
+            positions, counts[reason] = positions[mask], int(np.count_nonzero(~mask))
+        return len(positions) > 0
+
+    def select() -> tuple[Outcomes, Outcomes] | None:
+        if job.where and not keep("excluded", job.where.mask(batch)):
+            return None
+        if job.options.skip_missing and not keep(
+            "missing", ~_is_missing(job, batch, against_batch)
+        ):
+            return None
+        ours = theirs = job.model.outcomes(batch)
+        if job.against and not job.options.log_likelihood:
+            theirs = job.against.outcomes(against_batch)
+            if job.against_has_truth:
+                _check_same_truth(job.model, ours, batch, job.against, theirs, against_batch)
+        return (ours, theirs) if keep("unscored", ours.has_outcome) else None
+
+    outcomes = select()
+    scored = outcomes and _score(job, batch, against_batch, *outcomes)
+    return scored, Selection(positions, **counts)
+
+
+def _is_missing(job: Job, batch: Batch, against_batch: Batch) -> NDArray[np.bool_]:
+    """The rows that have an outcome, but lack a forecast by the model or by its rival."""
+    missing = np.isnan(job.model.values(batch)).any(axis=1)
     if job.against:
-        against_forecast = job.against.forecast(against_batch)
-        metrics["against_loss"] = row_metrics(theirs.truth, against_forecast, job.clip)["loss"]
-    if job.true_probabilities:
+        missing |= np.isnan(job.against.values(against_batch)).any(axis=1)
+    has_outcome = job.model.outcomes(batch).has_outcome if missing.any() else None
+    return np.asarray(missing if has_outcome is None else missing & has_outcome)
+
+
+def _score(
+    job: Job, batch: Batch, against_batch: Batch, ours: Outcomes, theirs: Outcomes
+) -> ScoredBatch:
+    truth, forecast, against = ours.truth, job.model.forecast(batch), None
+    counts = len(forecast.rescaled), len(ours.rescaled)
+    rescaled = len(np.union1d(forecast.rescaled, ours.rescaled)) if all(counts) else max(counts)
+    weights = batch[job.extras["weight"]].weights() if "weight" in job.extras else None
+    metrics, margins = _metrics(job, truth, forecast), forecast.margins
+    if job.against:
+        against = theirs.truth, job.against.forecast(against_batch)
+        metrics["against_loss"] = _metrics(job, *against)["loss"]
+        margins = against[1].margins if margins is None else margins
+    if margins is not None:
+        metrics["margin"] = margins
+    if job.options.true_probabilities:
         metrics |= entropy_and_kl(truth, forecast)
-    return ScoredBatch(job, batch, truth, forecast, metrics, weights, rescaled), outcomes
+    by_label = metrics if job.options.multilabel else {}
+    metrics = {name: values.mean(axis=1) for name, values in by_label.items()} or metrics
+    if job.against and by_label:
+        order = [*map(job.against.layout.classes.index, job.model.layout.classes.names)]
+        if min(order) >= 0:
+            by_label["against_loss"] = by_label["against_loss"][:, order]
+    return ScoredBatch(job, batch, truth, forecast, metrics, weights, rescaled, against, by_label)
+
+
+def _metrics(job: Job, truth: Truth, forecast: Forecast) -> dict[str, Floats]:
+    if job.options.log_likelihood:
+        return {"loss": 0.0 - forecast.values[:, 0]}
+    return (label_metrics if job.options.multilabel else row_metrics)(truth, forecast, job.clip)
 
 
 def _check_same_truth(
@@ -125,7 +196,7 @@ def _check_same_truth(
 
 
 def row_records(
-    job: Job, batch: Batch, outcomes: Outcomes, scored: ScoredBatch | None, unit: Unit
+    job: Job, batch: Batch, selection: Selection, scored: ScoredBatch | None, unit: Unit
 ) -> pa.RecordBatch:
     """A record for every row of a batch, scored or not, so that the file aligns with the input."""
     labels, probability = from_texts([]), np.empty(0)
@@ -140,10 +211,13 @@ def row_records(
     }
     if job.against:
         figures[f"against_{unit.name}"] = from_numpy(metrics["against_loss"] / np.log(unit.base))
-    if (mask := outcomes.has_outcome) is not None:
+    if len(selection.positions) < len(batch):
+        mask = np.zeros(len(batch), bool)
+        mask[selection.positions] = True
         positions = from_numpy(mask.cumsum() - 1, valid=mask)
         figures = {name: cells.take(positions) for name, cells in figures.items()}
-    names = {"id": job.extras.get("id"), "group": job.extras.get("by")}
-    texts = {name: batch[column].text() for name, column in names.items() if column}
+    texts = {"id": ids_of(batch, job.ids).text()} if job.ids else {}
+    if "by" in job.extras:
+        texts["group"] = batch[job.extras["by"]].text()
     columns = {"row": from_numpy(batch.rows)} | texts | figures
     return pa.RecordBatch.from_arrays(list(columns.values()), names=list(columns))

@@ -14,7 +14,7 @@ from crossent.tables import Batch, Source
 from crossent.tables.distributed import DistributedTable
 
 
-def check_distributable(truth: Source, against: Source, rows: PathLike | None) -> None:
+def check_distributable(truth: Source, against: Source, rows: PathLike | bool | None) -> None:
     """Refuse what workers cannot do, since each sees only its own rows and returns a summary."""
     for name, source, instead in (("truth", truth, "label"), ("against", against, "against_prob")):
         if source is not None:
@@ -23,9 +23,9 @@ def check_distributable(truth: Source, against: Source, rows: PathLike | None) -
                 + " needs a join of two tables, but on a cluster each worker reads only its own "
                 "rows. Join them first and use " + parameter(instead) + ", or score on one machine"
             )
-    if rows is not None:
+    if rows:
         raise CrossentError(
-            parameter("rows") + " writes a line for each row, but on a cluster the workers send "
+            parameter("rows") + " gives a figure for each row, but on a cluster the workers send "
             "back only summaries. Drop it, or score on one machine"
         )
 
@@ -36,7 +36,7 @@ def run_distributed(
     """The summary of all the rows. Each partition counts once, however often Dask had to run it."""
     total, large, header = Summary(), is_large(job), table.without_rows()
     against = job.against and replace(job.against, table=header)
-    worker_job = replace(job, model=replace(job.model, table=header), against=against)
+    worker_job = replace(job, model=replace(job.model, table=header), against=against, offers=())
 
     def arguments() -> tuple[Job, Thresholds, bool]:
         # The thresholds rise as summaries arrive, so later tasks send ever fewer sampled rows.
@@ -45,7 +45,7 @@ def run_distributed(
     for summary in table.map(reduce_partition, job.columns, arguments):
         total = merge(total, summary)
         if progress:
-            progress(total.rows + total.unscored_rows)
+            progress(total.rows_read)
     return total
 
 

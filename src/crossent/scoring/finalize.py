@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 from functools import partial
-from math import inf, isclose, isfinite, isnan, nan
+from math import inf, isclose, isnan, nan
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,10 @@ from crossent.distributions import Counts, Logits
 from crossent.errors import DistributionError, TableError, parameter
 from crossent.kernels import compile_from
 from crossent.measures import cross_entropy, entropy
-from crossent.scoring.calibration.miscalibration import Sample, measure_calibration
+from crossent.report import Block
+from crossent.scoring.calibration.miscalibration import Calibration, Sample, measure_calibration
 from crossent.scoring.calibration.recalibration import smoothed
+from crossent.scoring.columns.evidence import check
 from crossent.scoring.job import Job
 from crossent.scoring.metrics import GROUP_METRICS, METRICS, probabilities_of
 from crossent.scoring.reader import Forecast
@@ -34,57 +36,109 @@ _SUSPICIOUSLY_PERFECT_ROWS = 100
 def finalize(job: Job, summary: Summary, unit: Unit) -> Score:
     """The result of a job, from the merged summary of all its rows."""
     _check_not_empty(job, summary)
+    readers = zip(
+        (job.model, job.against),
+        (summary.evidence, summary.against_evidence),
+        job.offers,
+        strict=False,
+    )
+    for reader, evidence, offer in readers:
+        if reader:
+            check(reader.layout, evidence, offer)
     classes = job.model.layout.classes.names
     loss, difference, clusters = _estimates(job, summary)
-    baseline = entropy(Counts(summary.by_class["weight"]))
+    baseline = _baseline(job, summary.by_class)
     possible = summary.possible
     possible_loss = possible["loss"] / possible["weight"] if possible["weight"] else None
-    sample = Sample.of(summary.sample, possible_loss or 0.0)
-    q = probabilities_of(Forecast(sample.forecast, job.model.logits))
-    forecast = Logits(sample.forecast) if job.model.logits else q
-    calibration, held_out = measure_calibration(sample, forecast, classes, loss.mean)
-    charts = reliability_diagram(sample, q, held_out, classes), loss_histogram(sample, unit)
-    worst = _worst_rows(summary, classes, unit)
+    calibration, charts, warnings = None, list[Block](), list[str]()
+    if job.has_distributions:
+        sample = Sample.of(summary.sample, possible_loss or 0.0)
+        calibration, charts, warnings = _from_sample(job, sample, loss.mean, unit)
+        warnings[:0] = _label_warnings(job, summary)
+    worst = _worst_rows(summary, classes if job.has_distributions else (), unit)
     interval = _interval(loss, unit)
-    means: dict[str, Any] = {metric.name: summary.mean(metric.name) for metric in METRICS}
+    # Only a density can be over 1, and so have a loss below 0.
+    least = -inf if job.options.log_likelihood else 0.0
+    means: dict[str, Any] = {
+        name: summary.mean(name) if name in summary.totals else None
+        for name in ("margin", *(metric.name for metric in METRICS))
+    }
     with np.errstate(over="ignore"):
         perplexity = float(np.exp(loss.mean))
     return Score(
         unit=unit.name,
+        rows_read=summary.rows_read + job.excluded_rows + job.missing_rows,
         rows=summary.rows,
         unscored_rows=summary.unscored_rows,
+        excluded_rows=summary.excluded_rows + job.excluded_rows,
+        missing_rows=summary.missing_rows + job.missing_rows,
         rescaled_rows=summary.rescaled_rows,
         classes=classes,
         columns=_columns(job),
         cross_entropy=unit.convert(loss.mean),
         standard_error=_unless_nan(unit.convert(loss.standard_error)),
-        interval=interval and (max(interval[0], 0.0), interval[1]),
+        interval=interval and (max(interval[0], least), interval[1]),
         clusters=clusters,
         perplexity=perplexity,
-        baseline=unit.convert(baseline),
+        baseline=baseline and unit.convert(baseline),
         skill=1 - loss.mean / baseline if baseline else None,
         **means,
-        entropy=unit.convert(summary.mean("entropy")) if job.true_probabilities else None,
-        kl=unit.convert(summary.mean("kl")) if job.true_probabilities else None,
+        entropy=unit.convert(summary.mean("entropy")) if job.options.true_probabilities else None,
+        kl=unit.convert(summary.mean("kl")) if job.options.true_probabilities else None,
         clip=job.clip,
         impossible_rows=summary.impossible_rows,
         first_impossible_rows=tuple(row.row for row in worst if row.surprise == inf),
         cross_entropy_of_possible_rows=possible_loss and unit.convert(possible_loss),
-        calibration=replace(
-            calibration,
-            miscalibration=unit.convert(calibration.miscalibration),
-            after=unit.convert(calibration.after),
-        ),
-        per_class=tuple(_slices(classes, summary.by_class, summary.totals["loss"], unit)),
+        calibration=calibration,
+        per_class=_per_class(job, summary, unit),
         groups=_groups(summary, unit),
         worst_rows=worst,
         against=_comparison(job, summary, difference, unit) if difference else None,
-        warnings=(*_label_warnings(job, summary), *_model_warnings(job, sample, q, unit)),
+        warnings=tuple(warnings),
         _report=partial(report, charts=charts),
     )
 
 
+def _from_sample(
+    job: Job, sample: Sample, loss: float, unit: Unit
+) -> tuple[Calibration, list[Block], list[str]]:
+    """The calibration, the charts, and any warnings about the model."""
+    classes = job.model.layout.classes.names
+    q = probabilities_of(Forecast(sample.forecast, job.model.logits))
+    forecast = Logits(sample.forecast) if job.model.logits else q
+    calibration, held_out = measure_calibration(sample, forecast, classes, loss)
+    calibration = replace(
+        calibration,
+        miscalibration=unit.convert(calibration.miscalibration),
+        after=unit.convert(calibration.after),
+    )
+    charts: list[Block] = [
+        reliability_diagram(sample, q, held_out, classes),
+        loss_histogram(sample, unit),
+    ]
+    return calibration, charts, [*_model_warnings(job, sample, q, unit)]
+
+
+def _baseline(job: Job, sums: NamedSums) -> float | None:
+    if job.options.multilabel:
+        counts = np.c_[sums["yes"], (sums["weight"] - sums["yes"]).clip(0)]
+        return float(np.mean(entropy(Counts(counts))))
+    return entropy(Counts(sums["weight"])) if sums else None
+
+
+def _per_class(job: Job, summary: Summary, unit: Unit) -> tuple[Slice, ...]:
+    classes, sums = job.model.layout.classes.names, summary.by_class
+    total = summary.totals["loss"] * (len(classes) if job.options.multilabel else 1)
+    return tuple(_slices(classes, sums, total, unit)) if sums else ()
+
+
 def _check_not_empty(job: Job, summary: Summary) -> None:
+    name = job.model.table.name
+    if summary.excluded_rows == summary.rows_read:
+        conditions = " and ".join(job.where.texts)
+        raise TableError(f"none of the {summary.rows_read:,} rows of {name} has {conditions}")
+    if not summary.rows and (summary.missing_rows or job.options.log_likelihood):
+        raise TableError(f"no row of {name} has both an outcome and a forecast")
     if not summary.rows:
         raise TableError(
             f"none of the {summary.unscored_rows:,} rows of {job.model.table.name} has an outcome "
@@ -129,6 +183,13 @@ def _columns(job: Job) -> Columns:
         class_column=job.long_form.class_column if job.long_form else None,
         against_prob=against.model.columns if against else (),
         against_outcome=against.outcome if against else None,
+        id=", ".join(job.ids) or None,
+        pick=layout.model.keys[0] if layout.model.form == "pick" else None,
+        named_by=layout.model.keys if layout.model.form == "named" else (),
+        odds=layout.scale == "odds",
+        multilabel=job.options.multilabel,
+        log_likelihood=layout.model.form == "likelihood",
+        where=job.options.where.texts,
         **job.extras,
     )
 
@@ -140,9 +201,9 @@ def _slices(names: Sequence[str], sums: NamedSums, total_loss: float, unit: Unit
         loss = means["loss"] / np.log(unit.base)
         figures = {
             "cross_entropy": loss,
-            "share": sums["loss"] / (total_loss if isfinite(total_loss) else nan),
+            "share": sums["loss"] / (total_loss if 0 < total_loss < inf else nan),
             "difference": loss - means.get("against_loss", nan) / np.log(unit.base),
-            **{metric.name: means[metric.name] for metric in GROUP_METRICS},
+            **{metric.name: means.get(metric.name, loss * nan) for metric in GROUP_METRICS},
         }
     columns: dict[str, Any] = {
         "name": names,
@@ -170,9 +231,9 @@ def _worst_rows(summary: Summary, classes: tuple[str, ...], unit: Unit) -> tuple
             id=records["id"][index],
             label=records["label"][index],
             probability=float(records["probability"][index]),
-            pick=classes[records["pick"][index]],
+            pick=classes[records["pick"][index]] if classes else None,
             surprise=unit.convert(float(records["loss"][index])),
-            share=float(weighted_losses[index]) / total_loss if isfinite(total_loss) else None,
+            share=float(weighted_losses[index]) / total_loss if 0 < total_loss < inf else None,
         )
         for index in np.argsort(-weighted_losses, kind="stable")
         if weighted_losses[index] > 0

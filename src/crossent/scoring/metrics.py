@@ -14,7 +14,7 @@ from crossent.distributions import Rows
 from crossent.kernels import Labels, Operations, Value, per_row
 from crossent.kernels.formulas import statistics
 from crossent.kernels.formulas.probabilities import normalise
-from crossent.scoring.reader import Forecast, Truth
+from crossent.scoring.reader import Forecast, Truth, as_two_classes
 from crossent.stats.intervals import Floats
 
 
@@ -89,6 +89,13 @@ def row_metrics(truth: Truth, forecast: Forecast, clip: float | None) -> dict[st
     if forecast.values.shape[1] == 2:
         metrics["brier"] *= 0.5
     return metrics
+
+
+def label_metrics(truth: Truth, forecast: Forecast, clip: float | None) -> dict[str, Floats]:
+    """As `row_metrics`, for independent labels: each array has shape (rows, labels)."""
+    cells = Forecast(as_two_classes(forecast.values.ravel(), forecast.logits), forecast.logits)
+    metrics = row_metrics(as_two_classes(truth.ravel(), logits=False), cells, clip)
+    return {name: values.reshape(truth.shape) for name, values in metrics.items()}
 
 
 def entropy_and_kl(truth: Truth, forecast: Forecast) -> dict[str, Floats]:

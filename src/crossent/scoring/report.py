@@ -19,9 +19,9 @@ from crossent.report import (
     Table,
     listed,
 )
-from crossent.scoring.calibration.miscalibration import Sample
+from crossent.scoring.calibration.miscalibration import Calibration, Sample
 from crossent.scoring.metrics import GROUP_METRICS, METRICS, Metric, take_per_row
-from crossent.scoring.result import Comparison, Score, Slice
+from crossent.scoring.result import Columns, Comparison, Score, Slice
 from crossent.scoring.summary import MAX_CLUSTERS
 from crossent.stats.intervals import Floats, Interval
 from crossent.units import BITS, NATS, Percent, Unit, counted, number
@@ -42,12 +42,15 @@ _DIAGNOSES = {
 def report(score: Score, charts: Sequence[Block]) -> Iterator[Block]:
     """The whole report. In a terminal, the tables are cut to keep it to one screen."""
     yield Lead(_lead(score))
+    if score.rows_read > score.rows:
+        yield Note(_left_out(score))
     yield from (Note(text, warning=True) for text in score.warnings)
     yield Figures(_figures(score))
     yield from map(Note, _findings(score))
     yield from _decompositions(score)
     yield from charts
-    yield _slice_table(score, "class", score.per_class)
+    if score.per_class:
+        yield _slice_table(score, "label" if score.columns.multilabel else "class", score.per_class)
     if score.groups:
         yield _slice_table(score, score.columns.by or "", score.groups)
     if score.worst_rows:
@@ -77,12 +80,25 @@ def _lead(score: Score) -> str:
     start = (
         f"Cross-entropy is {_amount(score, score.cross_entropy)} over {counted(score.rows, 'row')}"
     )
+    start += f" and {counted(len(score.classes), 'label')}" if score.columns.multilabel else ""
+    if score.baseline is None:
+        return f"{start}."
     if score.skill is None:
         return f"{start}, all of the same class."
     if abs(score.skill) < 5e-4:
         return f"{start}, the same as always predicting the base rates."
     side = "better" if score.skill > 0 else "worse"
     return f"{start}, {Percent(abs(score.skill))} {side} than always predicting the base rates."
+
+
+def _left_out(score: Score) -> str:
+    reasons = {
+        "unscored, with no outcome yet": score.unscored_rows,
+        f"outside {' and '.join(score.columns.where)}": score.excluded_rows,
+        "with no forecast": score.missing_rows,
+    }
+    counts = "; ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
+    return f"Of {counted(score.rows_read, 'row')} read, {score.rows:,} scored. Left out: {counts}."
 
 
 def _figures(score: Score) -> list[Figure]:
@@ -94,15 +110,24 @@ def _figures(score: Score) -> list[Figure]:
             _amount(score, score.cross_entropy),
             f"{_in_other_unit(score)}{span}" if not score.impossible_rows else "",
         ),
-        Figure(
-            "Baseline", _amount(score, score.baseline), "always predicting the class frequencies"
-        ),
-        Figure("Skill", str(skill), "the share of the baseline that the model saves"),
-        Figure(
-            "Perplexity", number(score.perplexity), "as unsure as among this many equal choices"
-        ),
-        *(_metric_figure(metric, getattr(score, metric.name)) for metric in METRICS),
     ]
+    if score.baseline is not None:
+        figures += [
+            Figure(
+                "Baseline",
+                _amount(score, score.baseline),
+                "always predicting the class frequencies",
+            ),
+            Figure("Skill", str(skill), "the share of the baseline that the model saves"),
+            Figure(
+                "Perplexity", number(score.perplexity), "as unsure as among this many equal choices"
+            ),
+            *(_metric_figure(metric, getattr(score, metric.name)) for metric in METRICS),
+        ]
+    if score.margin is not None:
+        figures.append(
+            Figure("Margin", str(Percent(score.margin)), "the bookmaker's, removed in proportion")
+        )
     if score.entropy is not None and score.kl is not None:
         figures[1:1] = [
             Figure("Entropy", _amount(score, score.entropy), "what even a perfect model pays"),
@@ -119,7 +144,8 @@ def _metric_figure(metric: Metric, value: float) -> Figure:
 def _findings(score: Score) -> Iterator[str]:
     if score.impossible_rows:
         yield _impossible(score)
-    yield _calibration(score)
+    if score.calibration:
+        yield _calibration(score, score.calibration)
     if score.against:
         yield _comparison(score, score.against)
 
@@ -133,8 +159,7 @@ def _impossible(score: Score) -> str:
     return text if others is None else f"{text} Over the others it is {_amount(score, others)}."
 
 
-def _calibration(score: Score) -> str:
-    calibration = score.calibration
+def _calibration(score: Score, calibration: Calibration) -> str:
     saving, after = (_amount(score, x) for x in (calibration.miscalibration, calibration.after))
     if calibration.verdict == "unknown":
         return "There are too few rows to judge calibration."
@@ -177,7 +202,8 @@ def _comparison(score: Score, against: Comparison) -> str:
 
 
 def _decompositions(score: Score) -> Iterator[Stack]:
-    calibration = score.calibration
+    if (calibration := score.calibration) is None:
+        return
     yield Stack(
         "The split of the loss",
         {
@@ -205,13 +231,14 @@ def _metric_cell(metric: Metric, value: float | None) -> float | None:
 def _slice_table(score: Score, kind: str, slices: Sequence[Slice]) -> Table:
     """Classes or groups, the costliest per row first."""
     ranked = sorted(slices, key=lambda each: -(each.cross_entropy or 0))
-    columns = [kind, "rows", score.unit, *(m.name for m in GROUP_METRICS), "share of loss"]
+    metrics = () if score.columns.log_likelihood else GROUP_METRICS
+    columns = [kind, "rows", score.unit, *(m.name for m in metrics), "share of loss"]
     rows: list[list[object]] = [
         [
             each.name or "(empty)",
             round(each.rows),
             each.cross_entropy,
-            *(_metric_cell(m, getattr(each, m.name)) for m in GROUP_METRICS),
+            *(_metric_cell(m, getattr(each, m.name)) for m in metrics),
             _percent(each.share),
             *(_difference_and_winner(each.difference) if score.against else ()),
         ]
@@ -246,14 +273,20 @@ def _worst_rows_table(score: Score) -> Table:
     shares = [row.share for row in worst if row.share is not None]
     title = f"The worst {counted(len(rows), 'row')}" if len(rows) > 1 else "The worst row"
     total = f": {Percent(min(round(sum(shares), 12), 1))} of the loss" if shares else ""
-    return Table(title + total, columns, rows, terminal_rows=3)
+    # Multi-label rows have no pick, and log-likelihoods no label either.
+    shown = [i for i in range(len(columns)) if any(row[i] not in (None, "") for row in rows)]
+    cells = [[row[i] for i in shown] for row in rows]
+    return Table(title + total, [columns[i] for i in shown], cells, terminal_rows=3)
 
 
 def _method(score: Score) -> Iterator[str]:
     """What was read, and what was assumed."""
     used = score.columns
-    yield f"Truth: {listed(used.label)}."
-    yield f"Model: {_model(used.prob, used.outcome, used.logits)}."
+    if used.log_likelihood:
+        yield f"Model: {used.prob[0]}, read as the natural logarithm of the likelihood."
+    else:
+        yield f"Truth: {listed(used.label)}."
+        yield f"Model: {_model(used.prob, used.outcome, used.logits)}{_form(used)}."
     if used.class_column:
         yield f"Long form: a row for each {used.id} and {used.class_column}."
     if used.against_prob:
@@ -262,8 +295,6 @@ def _method(score: Score) -> Iterator[str]:
         yield f"Weights: {used.weight}."
     if score.clip:
         yield f"Probabilities were clipped at {score.clip:g}."
-    if score.unscored_rows:
-        yield f"Unscored, with no outcome yet: {counted(score.unscored_rows, 'row')}."
     if score.rescaled_rows:
         yield f"Rescaled to sum to 1 after rounding: {counted(score.rescaled_rows, 'row')}."
     if score.clusters is None:
@@ -272,6 +303,14 @@ def _method(score: Score) -> Iterator[str]:
         # Near the limit, the count may be that of the pools into which clusters were hashed.
         count = "" if score.clusters > MAX_CLUSTERS * 0.6 else f"{score.clusters:,} "
         yield f"Intervals take the {count}clusters in {used.cluster} as independent."
+
+
+def _form(used: Columns) -> str:
+    if used.pick:
+        return f", read as the confidence in {used.pick}"
+    if used.named_by:
+        return f", whose classes are named in {listed(used.named_by)}"
+    return ", read as decimal odds" if used.odds else ""
 
 
 def _model(columns: Sequence[str], outcome: str | None, logits: bool) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from crossent.errors import CrossentError
 from crossent.report import Block, Result
 from crossent.report.result import as_data
 from crossent.scoring.calibration.miscalibration import Calibration
@@ -42,7 +43,7 @@ class WorstRow:
         label: What happened. A soft label shows as its likeliest class or, in a yes/no column, as
             its probability of yes.
         probability: What the model gave to that class.
-        pick: The model's likeliest class.
+        pick: The model's likeliest class. None for multi-label rows and log-likelihoods.
         surprise: The row's loss, before weighting.
         share: Its part of the total loss, from 0 to 1. None if the total is infinite.
     """
@@ -51,7 +52,7 @@ class WorstRow:
     id: str | None
     label: str
     probability: float
-    pick: str
+    pick: str | None
     surprise: float
     share: float | None
 
@@ -91,13 +92,19 @@ class Columns:
         prob: The model's columns.
         outcome: The class whose probability the model gives, if it has a single column of numbers.
         logits: Whether the model's values were read as logits.
-        id: The column of ids.
+        id: The column of ids, or the names of several with commas between.
         class_column: In the long form, the column of each row's class.
         weight: The column of sample weights.
         by: The column of groups.
         cluster: The column of clusters.
         against_prob: The other model's columns.
         against_outcome: As `outcome`, for the other model.
+        pick: The column of the model's pick, if `prob` is the confidence in it.
+        named_by: The columns that name the classes of `prob` row by row.
+        odds: Whether the model's values were read as decimal odds.
+        multilabel: Whether each class is a yes-or-no label of its own.
+        log_likelihood: Whether `prob` holds the logarithm of the probability of what happened.
+        where: The conditions that the scored rows meet.
     """
 
     label: tuple[str, ...]
@@ -111,6 +118,12 @@ class Columns:
     cluster: str | None = None
     against_prob: tuple[str, ...] = ()
     against_outcome: str | None = None
+    pick: str | None = None
+    named_by: tuple[str, ...] = ()
+    odds: bool = False
+    multilabel: bool = False
+    log_likelihood: bool = False
+    where: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, repr=False)
@@ -119,12 +132,16 @@ class Score(Result):
 
     It prints as a report; `to_html` gives that as a page with charts, and `plot` gives the charts.
     The attributes are the keys of the command's JSON. A figure that the rows cannot give, such as
-    the interval of one row, is None.
+    the interval of one row or the accuracy of a log-likelihood, is None.
 
     Attributes:
         unit: `"nats"` or `"bits"`: the unit of every loss in the result.
+        rows_read: How many rows were read: the sum of the next four counts. In the long form a
+            forecast counts as one row, but for the rows that `where` leaves out.
         rows: How many rows were scored.
         unscored_rows: How many were left out, as they have no outcome.
+        excluded_rows: How many were left out by `where`.
+        missing_rows: How many outcomes were left out by `skip_missing`, as they have no forecast.
         rescaled_rows: How many had a sum that was off by rounding, and were divided by it.
         classes: The names of the classes, in the model's order.
         columns: How the table was read.
@@ -139,16 +156,20 @@ class Score(Result):
         brier: The mean of Σ (q − p)² over the classes; halved for two, as in scikit-learn.
         entropy: With `true_probabilities`, the mean entropy of the truth.
         kl: With `true_probabilities`, the mean KL(p ‖ q), which is the rest of the loss.
+        margin: With `odds`, how far the chances that they imply sum over 1, on average.
         clip: The bound at which probabilities were clipped, if any.
         impossible_rows: How many rows gave probability 0 to what happened. Any makes the loss ∞.
         first_impossible_rows: The numbers of the first 20 of them.
         cross_entropy_of_possible_rows: The mean loss without them.
-        calibration: How much of the loss a recalibration would save.
-        per_class: The figures of each class, in the order of `classes`.
+        calibration: How much of the loss a recalibration would save. None for multi-label rows
+            and log-likelihoods.
+        per_class: The figures of each class or label, in the order of `classes`.
         groups: The figures of each group of `by`, in the order of their names.
         worst_rows: Up to 20 rows that add most to the loss, the costliest first.
         against: The comparison with another model, if one was given.
         warnings: Signs that the table was misread.
+        losses: With `rows=True`, each row's loss, and NaN where it was left out: a Series if the
+            data is from pandas, or else an array. It is not in the JSON.
 
     Examples:
         >>> import crossent
@@ -162,8 +183,11 @@ class Score(Result):
     title = "Cross-entropy of a model's predictions"
 
     unit: str
+    rows_read: int
     rows: int
     unscored_rows: int
+    excluded_rows: int
+    missing_rows: int
     rescaled_rows: int
     classes: tuple[str, ...]
     columns: Columns
@@ -172,17 +196,18 @@ class Score(Result):
     interval: Interval | None
     clusters: int | None
     perplexity: float
-    baseline: float
+    baseline: float | None
     skill: float | None
-    accuracy: float
-    brier: float
+    accuracy: float | None
+    brier: float | None
     entropy: float | None
     kl: float | None
+    margin: float | None
     clip: float | None
     impossible_rows: int
     first_impossible_rows: tuple[int, ...]
     cross_entropy_of_possible_rows: float | None
-    calibration: Calibration
+    calibration: Calibration | None
     per_class: tuple[Slice, ...]
     groups: tuple[Slice, ...]
     worst_rows: tuple[WorstRow, ...]
@@ -190,10 +215,13 @@ class Score(Result):
     warnings: tuple[str, ...]
     # `finalize` supplies the report, as its charts need sampled rows that the score does not keep.
     _report: Callable[["Score"], Iterable[Block]] = field(compare=False)
+    losses: Any = field(default=None, compare=False)
 
     @property
     def recalibration(self) -> Recalibration:
         """The fitted map, to call on new predictions of the same model."""
+        if self.calibration is None:
+            raise CrossentError("recalibration needs one distribution over the classes in each row")
         return self.calibration.recalibration
 
     def blocks(self) -> Iterable[Block]:
@@ -202,7 +230,11 @@ class Score(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as plain dicts, lists and numbers, with the keys of the command's JSON."""
-        data = {key: as_data(value) for key, value in vars(self).items() if key != "_report"}
+        data = {
+            key: as_data(value)
+            for key, value in vars(self).items()
+            if key not in ("_report", "losses")
+        }
         for key, name in (("per_class", "class"), ("groups", "group")):
             data[key] = [{name: each.pop("name")} | each for each in data[key]]
         return data

@@ -12,9 +12,8 @@ import pyarrow as pa
 
 from crossent.errors import CrossentError, TableError, parameter
 from crossent.kernels import compile_from
-from crossent.scoring.batch import ScoredBatch, row_records, score_batch
+from crossent.scoring.batch import ScoredBatch, Selection, row_records, score_batch
 from crossent.scoring.job import Job
-from crossent.scoring.reader import Outcomes
 from crossent.scoring.summary import Summary, Thresholds, summarise
 from crossent.tables import Batch
 from crossent.units import NATS, Unit
@@ -49,7 +48,7 @@ def run(
             if write:
                 write(records)
             if progress:
-                progress(total.rows + total.unscored_rows)
+                progress(total.rows_read)
     return total
 
 
@@ -79,18 +78,23 @@ def reduce_batch(
     compiled = large or batch.rows[-1] * len(job.model.layout.classes) >= _COMPILE_AFTER_VALUES
     with nullcontext() if compiled else compile_from(inf):
         try:
-            summary, scored, outcomes = _reduce(job, batch, against_batch, thresholds)
+            summary, scored, selection = _reduce(job, batch, against_batch, thresholds)
         except CrossentError as error:
             raise _first_error(job, batch, against_batch, error) from None
-    records = None if rows_unit is None else row_records(job, batch, outcomes, scored, rows_unit)
-    return replace(summary, unscored_rows=len(batch) - summary.rows), records
+    records = None if rows_unit is None else row_records(job, batch, selection, scored, rows_unit)
+    return replace(
+        summary,
+        excluded_rows=selection.excluded,
+        unscored_rows=selection.unscored,
+        missing_rows=selection.missing,
+    ), records
 
 
 def _reduce(
     job: Job, batch: Batch, against_batch: Batch, thresholds: Thresholds
-) -> tuple[Summary, ScoredBatch | None, Outcomes]:
-    scored, outcomes = score_batch(job, batch, against_batch)
-    return Summary() if scored is None else summarise(scored, thresholds), scored, outcomes
+) -> tuple[Summary, ScoredBatch | None, Selection]:
+    scored, selection = score_batch(job, batch, against_batch)
+    return Summary() if scored is None else summarise(scored, thresholds), scored, selection
 
 
 def _first_error(

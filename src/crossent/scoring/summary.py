@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from crossent.errors import TableError
 from crossent.scoring.batch import ScoredBatch
+from crossent.scoring.columns.evidence import Evidence, gather
 from crossent.scoring.metrics import GROUP_METRICS, as_distributions
 from crossent.stats.intervals import Floats, Moments
 from crossent.stats.mergeable import NamedSums, Tally, sum_by_code
@@ -15,6 +16,7 @@ from crossent.stats.rankings import Highest, Records, highest
 from crossent.stats.sampling import draw_candidates
 from crossent.tables import Column
 from crossent.tables.buffers import from_numpy
+from crossent.tables.joins import ids_of
 
 WORST_ROWS = 20
 MAX_CLUSTERS = 1 << 16
@@ -44,10 +46,13 @@ class Summary:
         moments: For the variance of the mean loss, as `difference_moments` for the difference.
         worst: The rows with the highest weighted loss.
         sample: The candidates for a priority sample, as `Sample.of` takes them.
+        evidence: What may refuse a guessed reading, as `against_evidence` may the other model's.
     """
 
     rows: int = 0
     unscored_rows: int = 0
+    excluded_rows: int = 0
+    missing_rows: int = 0
     rescaled_rows: int = 0
     impossible_rows: int = 0
     zero_weight_rows: int = 0
@@ -64,9 +69,15 @@ class Summary:
     difference_moments: Moments = field(default_factory=Moments)
     worst: Highest = field(default_factory=Highest)
     sample: Highest = field(default_factory=Highest)
+    evidence: Evidence = field(default_factory=Evidence)
+    against_evidence: Evidence = field(default_factory=Evidence)
 
     def __add__(self, other: "Summary") -> "Summary":
         return Summary(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+    @property
+    def rows_read(self) -> int:
+        return self.rows + self.unscored_rows + self.excluded_rows + self.missing_rows
 
     @property
     def thresholds(self) -> Thresholds:
@@ -100,11 +111,16 @@ def summarise(scored: ScoredBatch, thresholds: Thresholds) -> Summary:
     if "cluster" in extras:
         clusters, tally = _cluster_sums(batch[extras["cluster"]], cluster_terms)
         summary = replace(summary, by_cluster=tally)
+    summary, job = replace(summary, worst=_worst_rows(scored, thresholds.worst)), scored.job
+    if not job.has_distributions:
+        return replace(summary, by_class=_label_sums(scored, weights))
+    if job.against and scored.against:
+        summary = replace(summary, against_evidence=gather(job.against.layout, *scored.against))
     return replace(
         summary,
         by_class=_class_sums(scored, weights),
-        worst=_worst_rows(scored, thresholds.worst),
         sample=_sample(scored, clusters, thresholds.sample),
+        evidence=gather(job.model.layout, scored.truth, scored.forecast),
     )
 
 
@@ -167,6 +183,19 @@ def _class_sums(scored: ScoredBatch, weights: Floats) -> NamedSums:
     return sums
 
 
+def _label_sums(scored: ScoredBatch, weights: Floats) -> NamedSums:
+    """Each of several independent labels has all the rows, of which `yes` is the weight with it."""
+    if not scored.by_label:
+        return NamedSums()
+    counted, ones = weights > 0, np.ones(scored.truth.shape[1])
+    terms = {name: each for name, each in scored.by_label.items() if name in _SUMMED_BY_GROUP}
+    sums = {
+        name: (weights[counted, None] * values[counted]).sum(axis=0)
+        for name, values in (terms | {"yes": scored.truth}).items()
+    }
+    return NamedSums(sums, rows=len(weights) * ones, weight=weights.sum() * ones)
+
+
 def _cluster_sums(column: Column, terms: dict[str, Floats]) -> tuple[NDArray[np.uint64], Tally]:
     """The hash of each row's cluster, and the sums by hash."""
     labels = column.labels()
@@ -185,8 +214,8 @@ def _worst_rows(scored: ScoredBatch, threshold: float) -> Highest:
         return Highest()
     worst = highest(weighted_losses, WORST_ROWS)
     labels, probability = scored.labels_and_probabilities(worst)
-    id_column = scored.job.extras.get("id")
-    ids = scored.batch[id_column].take(worst).texts() if id_column else [None] * len(worst)
+    key = scored.job.ids
+    ids = ids_of(scored.batch, key).take(worst).texts() if key else [None] * len(worst)
     records = {
         "key": weighted_losses[worst],
         "row": scored.batch.rows[worst],

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,7 +17,7 @@ import pyarrow.compute as pc
 
 from crossent.errors import TableError, parameter
 from crossent.files import scratch_file
-from crossent.tables.buffers import from_numpy, nbytes, text_bytes, to_numpy
+from crossent.tables.buffers import from_numpy, from_texts, nbytes, text_bytes, to_numpy
 from crossent.tables.columns import Column
 from crossent.tables.database import connect
 from crossent.tables.table import Batch, Table, batch_rows, listing
@@ -27,9 +28,10 @@ if TYPE_CHECKING:
 # In the database a table has the columns `row`, `id`, and c0, c1… No user's text enters a query.
 _ANY_REPEATED = "SELECT count(DISTINCT id) < count(*) FROM {}"
 _REPEATED = "SELECT id FROM {} GROUP BY id HAVING count(*) > 1 ORDER BY min(row) LIMIT 6"
-_UNMATCHED = "SELECT id FROM {} ANTI JOIN {} USING (id) ORDER BY row LIMIT 6"
-_MAX_ROWS = "SELECT greatest((SELECT count(*) FROM reference), (SELECT count(*) FROM source))"
-_MATCHED = "SELECT source.* FROM source JOIN reference USING (id) ORDER BY reference.row"
+_UNMATCHED = "SELECT id FROM {} ANTI JOIN {} USING (id) ORDER BY row"
+_MATCHED = """
+    SELECT source.* FROM reference LEFT JOIN source USING (id) ORDER BY reference.row
+"""
 _GATHERED = """
     SELECT source.* FROM source
     JOIN (SELECT id, min(row) AS first FROM source GROUP BY id) USING (id)
@@ -106,49 +108,84 @@ def join_by_position(left: Table, right: Table, ids: Sequence[str] = ()) -> Tabl
     return Table(left.name, (*left.columns, *originals), read, left.files + right.files)
 
 
-def align_by_id(table: Table, like: Table, key: str) -> Table:
-    """`table` in the row order of `like`. Each must hold each value of `key` exactly once."""
+@dataclass(frozen=True)
+class Unmatched:
+    """How many rows of one table have an id that another lacks, and the first few ids in words."""
+
+    rows: int = 0
+    ids: str = ""
+
+
+@dataclass(frozen=True)
+class Aligned:
+    """A `table` in another's order, empty where it `lacks` an id, and without its `spare` rows."""
+
+    table: Table
+    lacks: Unmatched = Unmatched()
+    spare: Unmatched = Unmatched()
+
+
+def ids_of(batch: Batch, key: Sequence[str]) -> Column:
+    """The ids of some rows. Those of several columns are joined as in a line of CSV."""
+    first, *others = (batch[column] for column in key)
+    if not others:
+        return first
+    texts = [
+        pc.replace_substring_regex(
+            pc.replace_substring(each.text(), '"', '""'), r"(?s)^(.*,.*)$", r'"\1"'
+        )
+        for each in (first, *others)
+    ]
+    cells = pc.binary_join_element_wise(*texts, from_texts([", "])[0])
+    return replace(first, name=", ".join(key), cells=cells)
+
+
+def align_by_id(table: Table, like: Table, key: Sequence[str]) -> Aligned:
+    """`table`, which holds each id once, in the row order of `like`, which may repeat them."""
     with connect(table.name) as database:
-        _load(database, "reference", like, key, columns=[])
-        _check_unique(database, "reference", like, key)
         if _in_same_order(like, table, key):
-            return table
+            _load(database, "source", table, key, columns=[])
+            _check_unique(database, "source", table, key)
+            return Aligned(table)
+        _load(database, "reference", like, key, columns=[])
         size = _load(database, "source", table, key, table.columns)
         _check_unique(database, "source", table, key)
-        ordered, rows = _spill(table, database.sql(_MATCHED).to_arrow_reader(size))
-        if database.sql(_MAX_ROWS).fetchall() != [(rows,)]:
-            for names, has, lacks in (
-                (("reference", "source"), like, table),
-                (("source", "reference"), table, like),
-            ):
-                if ids := _list_ids(database, _UNMATCHED.format(*names)):
-                    raise TableError(f"{lacks.name} is missing ids that {has.name} has: {ids}")
-        return ordered
+        ordered = _spill(table, database.sql(_MATCHED).to_arrow_reader(size))
+        sides = ("reference", "source"), ("source", "reference")
+        return Aligned(ordered, *(_unmatched(database, *names) for names in sides))
 
 
-def group_by_id(table: Table, key: str) -> Table:
-    """`table` with the rows of each value of `key` together, and never split between batches."""
+def group_by_id(table: Table, key: Sequence[str]) -> Table:
+    """`table` with the rows of each id together, and never split between batches."""
     with connect(table.name) as database:
         size = _load(database, "source", table, key, table.columns)
-        return _spill(table, _align_to_ids(database.sql(_GATHERED).to_arrow_reader(size)))[0]
+        return _spill(table, _align_to_ids(database.sql(_GATHERED).to_arrow_reader(size)))
 
 
-def _check_unique(database: DuckDBPyConnection, name: str, table: Table, key: str) -> None:
+def _unmatched(database: DuckDBPyConnection, name: str, other: str) -> Unmatched:
+    query = _UNMATCHED.format(name, other)
+    ((rows,),) = database.sql(f"SELECT count(*) FROM ({query})").fetchall()
+    return Unmatched(rows, _list_ids(database, f"{query} LIMIT 6") if rows else "")
+
+
+def _check_unique(
+    database: DuckDBPyConnection, name: str, table: Table, key: Sequence[str]
+) -> None:
     if database.sql(_ANY_REPEATED.format(name)).fetchall() == [(True,)]:
         ids = _list_ids(database, _REPEATED.format(name))
-        raise TableError(f"{table.name} repeats ids in {key!r}: {ids}")
+        raise TableError(f"{table.name} repeats ids in {listing(key)}: {ids}")
 
 
-def _in_same_order(left: Table, right: Table, key: str) -> bool:
+def _in_same_order(left: Table, right: Table, key: Sequence[str]) -> bool:
     try:
-        deque(zip_batches(left, [], right, [], ids=[left.find(key)]), maxlen=0)
+        deque(zip_batches(left, [], right, [], ids=[*map(left.find, key)]), maxlen=0)
     except TableError:
         return False
     return True
 
 
-def _spill(table: Table, batches: Iterator[pa.RecordBatch]) -> tuple[Table, int]:
-    """Spill sorted rows, with their original numbers, to a file. Gives its table and length."""
+def _spill(table: Table, batches: Iterator[pa.RecordBatch]) -> Table:
+    """Spill sorted rows, with their original numbers, to a file."""
     positions = {column: f"c{index}" for index, column in enumerate(table.columns)}
 
     def read(columns: Sequence[str]) -> Iterator[Batch]:
@@ -159,24 +196,29 @@ def _spill(table: Table, batches: Iterator[pa.RecordBatch]) -> tuple[Table, int]
                 yield Batch(rows, cells)
 
     path = scratch_file(owner=read)
-    count, writer = 0, None
+    writer = None
     with ExitStack() as closing:
         for records in batches:
             writer = writer or closing.enter_context(pa.ipc.new_stream(str(path), records.schema))
             writer.write_batch(records)
-            count += len(records)
-    return Table(table.name, table.columns, read, table.files), count
+    return Table(table.name, table.columns, read, table.files)
 
 
 def _load(
-    database: DuckDBPyConnection, name: str, table: Table, key: str, columns: Sequence[str]
+    database: DuckDBPyConnection,
+    name: str,
+    table: Table,
+    key: Sequence[str],
+    columns: Sequence[str],
 ) -> int:
     """Copy a table into the database, and return a batch size for reading it back."""
-    key = table.find(key)
-    for index, batch in enumerate(table.batches([key, *columns])):
-        ids = batch[key].text()
-        if not (lengths := np.diff(text_bytes(ids)[1])).all():
-            raise TableError(f"{batch[key].where(lengths.argmin())} has no id in {key!r}")
+    key = [*map(table.find, key)]
+    for index, batch in enumerate(table.batches([*key, *columns])):
+        texts = [batch[column].text() for column in key]
+        for column, text in zip(key, texts, strict=True):
+            if not (lengths := np.diff(text_bytes(text)[1])).all():
+                raise TableError(f"{batch[column].where(lengths.argmin())} has no id in {column!r}")
+        ids = texts[0] if len(key) == 1 else ids_of(batch, key).cells
         arrays = [from_numpy(batch.rows), ids, *(_common_type(batch[column]) for column in columns)]
         names = ["row", "id", *(f"c{position}" for position in range(len(columns)))]
         records = pa.Table.from_arrays(arrays, names)

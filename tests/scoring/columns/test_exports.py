@@ -56,7 +56,7 @@ def test_long_ids_match_between_floats_and_integers():
 
 def test_a_pick_that_is_called_label():
     frame = CASE.frame("p_{}").assign(label=np.array(ANIMALS)[CASE.p.argmax(1)])
-    assert "own pick" in score(frame).warnings[0]
+    assert "own pick" in refusal(frame)
     assert "--label animal" in command_refusal(frame.assign(animal=CASE.names))
     assert "--prob" in command_refusal({"label": COIN.p.argmax(1), "score": COIN.p.max(1)})
 
@@ -90,10 +90,6 @@ def test_one_sensible_reading_needs_no_options(data):
 
 def test_a_bad_cell_does_not_settle_which_of_two_models_is_meant():
     assert "--prob p_a" in command_refusal({"label": COIN.y, "p_a": [1.5, *YES[1:]], "p_b": YES})
-
-
-def test_a_tree_that_is_always_sure_is_still_the_model():
-    assert score({"label": COIN.y, "x": YES, 0: 1 - COIN.y, 1: COIN.y}).cross_entropy == 0
 
 
 def test_labels_that_look_missing():

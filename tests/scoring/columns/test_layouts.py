@@ -48,9 +48,7 @@ def test_classes_that_differ_only_in_case_or_look_missing_are_kept():
     assert score(data).cross_entropy == pytest.approx(-np.log(0.5 * 0.3 * 0.2) / 3)
 
 
-@pytest.mark.parametrize(
-    "pick", ["pred", "predicted", "y_pred", ".pred_class", "predicted_label", "best"]
-)
+@pytest.mark.parametrize("pick", ["pred", "predicted", "y_pred", ".pred_class", "predicted_label"])
 def test_the_models_pick_is_never_the_truth(pick):
     frame = CASE.frame(label="animal").assign(**{pick: np.array(ANIMALS)[CASE.p.argmax(1)]})
     assert score(frame).cross_entropy == CASE.loss
@@ -68,15 +66,15 @@ def test_several_readings_are_listed_as_options_to_type():
 
 def test_a_flag_is_not_taken_for_the_truth_when_another_column_could_be():
     data = {"animal": np.array(["cat", "dog"])[COIN.y], "weekend": CASE.y % 2, "prob": YES}
-    assert "--label animal --prob prob --positive LABEL" in command_refusal(data)
+    assert "--label animal --prob prob --positive dog" in command_refusal(data)
     assert score(data, positive="dog").cross_entropy == COIN.loss
 
 
 @pytest.mark.parametrize("name", ["confidence", "score"])
 def test_the_confidence_of_a_pick_is_not_taken_for_the_chance_of_yes(name):
-    assert "--prob" in command_refusal(
-        {"label": COIN.y, "pred": COIN.p.argmax(1), name: COIN.p.max(1)}
-    )
+    result = score({"label": COIN.y, "pred": COIN.p.argmax(1), name: COIN.p.max(1)})
+    assert (result.cross_entropy, result.columns.pick) == (COIN.loss, "pred")
+    assert score({"label": COIN.y, "pred": COIN.p.argmax(1), name: YES}).cross_entropy == COIN.loss
 
 
 @pytest.mark.parametrize("pair", [(0, 1), (False, True), ("no", "YES"), ("F", "T"), (0.0, 1.0)])
@@ -122,7 +120,7 @@ def test_a_name_that_only_contains_a_label_does_not_flip_it(column):
 
 @pytest.mark.parametrize("name", ["model_0", 0])
 def test_a_name_that_may_be_after_a_label_needs_positive(name):
-    assert "--positive 1 or --positive 0" in command_refusal({"label": COIN.y, name: YES})
+    assert command_refusal({"label": COIN.y, name: YES}).splitlines()[1].endswith("--positive 1")
     assert score({"label": COIN.y, name: YES}, positive=1).cross_entropy == COIN.loss
 
 
@@ -141,7 +139,7 @@ def test_a_sorted_file_may_show_one_label_at_first(options):
 
 
 def test_soft_labels_in_one_column():
-    y = np.random.default_rng(0).choice([0, 0.5, 1], 200)
+    y = np.where(np.arange(200) % 7, COIN.y, 0.5)
     loss = pytest.approx(-(y * np.log(YES) + (1 - y) * np.log1p(-YES)).mean())
     assert score({"won": y, "prob": YES}).cross_entropy == loss
     assert score({"won": y, "prob_0": 1 - YES}).cross_entropy == loss

@@ -1,7 +1,9 @@
-"""Work out what a table's columns mean.
+"""Work out what a table's columns mean, by four rules.
 
-A `survey` of the first rows and the `roles` that names suggest give `candidates` for the truth and
-the model. `finding` picks the one pair that fits, as a `layout`, unless `doubts` remain. The long
-form is recognised (`long_form`) and turned into lists (`widening`) before any of that, and so are
-dicts and percentages (`spelling`). `indexes` checks that two tables' rows may pair by position.
+1. Typed options win (`finding`).
+2. Every reading is listed: a `survey` of the columns gives `candidates` for the truth and the
+   model, and `pairing` matches their `classes`.
+3. A reading is taken if it is the only one, or the only one with conventional `names`. Otherwise
+   the error lists the choices (`finding`). Its `layout` says how to read the rows.
+4. `evidence` from all the rows may then refuse a guessed reading. It never chooses one.
 """

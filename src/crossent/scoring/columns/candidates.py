@@ -1,185 +1,251 @@
-"""The columns that could be the truth, and those that could be the model."""
+"""Rule 2: the columns that could be the truth, and those that could be the model."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from crossent.scoring.columns import roles
-from crossent.scoring.columns.classes import classes_of, plain
+from crossent.errors import TableError
+from crossent.scoring.columns import names
+from crossent.scoring.columns.classes import classes_of
 from crossent.scoring.columns.layout import Part
+from crossent.scoring.columns.names import Name, follows, stem, without
 from crossent.scoring.columns.rounding import MAX_ROUNDING
-from crossent.scoring.columns.spelling import Spelling, dict_keys
 from crossent.scoring.columns.survey import Survey
+from crossent.scoring.entries import entry_sums, items
+from crossent.tables import fold
+
+# Sets of neighbours are tried among this many columns. Wider sets are found by their names.
+_MAX_RUN = 60
+_CUT = re.compile(r"(?<=[\W_])(?=.)|(?<=.)(?=[\W_])|(?<=\D)(?=\d)|(?<=[a-z])(?=[A-Z])|(?=[A-Z]$)")
 
 
-def truth_candidates(survey: Survey, true_probabilities: bool) -> Iterator[list[Part]]:
-    """What could be the truth, the likelier kind first. The model's pick never counts."""
-    columns = [column for column in survey.truths if column not in survey.picks]
-    hinted = [column for column in columns if roles.hints_truth(survey.title(column))]
-    if true_probabilities and any(map(survey.is_soft, hinted)):
-        chances = [c for c in hinted if survey.is_soft(c) or not roles.names_truth(survey.title(c))]
-        yield [survey.part(chances)]
-        return
-    named = [column for column in columns if roles.names_truth(survey.title(column))]
-    if named or (survey.separate and len(columns) == 1):
-        yield [survey.part([column]) for column in named or columns]
-        return
-    whole = [*filter(survey.is_whole, replace(survey, logits=False).families(columns))]
-    sets = _widest(survey, whole) + survey.lists(columns)
-    sets = [part for part in sets if survey.separate or _is_truth(survey, part)]
-    if sets:
-        yield sets
-    yield [Part((column,), "single") for column in columns if _could_be_labels(survey, column)]
+def truth_name(survey: Survey, truth: Part) -> Name:
+    """How far its name alone vouches for a truth."""
+    title = stem(survey.titles(truth.columns))
+    if survey.separate and len(truth.columns) == len(survey.truths):
+        return Name.TYPED
+    if survey.options.true_probabilities and follows(names.TEACHER, title):
+        return Name.TYPED
+    return Name.USUAL if follows(names.TRUTH, title) else Name.ODD
 
 
-def _could_be_labels(survey: Survey, column: str) -> bool:
-    """Whether a column is neither a measurement nor an id."""
-    title, labels = survey.title(column), survey.labels(column)
-    if not labels.keys() - {"0.5"} or roles.names_probability(title):
-        return False
-    repeats = max(labels.values()) > 1 or len(labels) <= 10
-    return roles.hints_truth(title) or (repeats and not survey.is_fractional(column))
+def model_name(survey: Survey, model: Part, cut: str | None = None) -> Name:
+    """How far its name alone vouches for a model, or what is left of it once `cut` is taken off."""
+    title: str | None = stem(survey.titles(model.columns))
+    if survey.separate and len(model.columns + model.keys) == len(survey.models):
+        return Name.TYPED
+    if model.form == "named":
+        return Name.USUAL
+    if model.form == "pick":
+        conventions = f"{names.CONFIDENCE}|{names.SCORE}|{names.PROBABILITY}"
+        is_usual = follows(names.PICK, model.keys[0]) and follows(conventions, model.name)
+        return Name.WEAK if is_usual else Name.ODD
+    if cut is not None and (title := without(survey.title(model.name), cut)) is None:
+        return Name.ODD
+    title = re.sub(r" (class|label|of|is)$", "", title or "")
+    usual = names.LOGIT if survey.options.logits else names.PROBABILITY
+    if survey.options.logits and survey[model.name].low < 0:
+        usual += f"|{names.PROBABILITY}"
+    if follows(f"{usual}|{names.STUDENT}", title):
+        return Name.USUAL
+    return Name.WEAK if follows(names.SCORE, title) else Name.ODD
 
 
-def _is_truth(survey: Survey, part: Part) -> bool:
-    """Whether columns or lists that cover the classes hold outcomes rather than forecasts."""
-    titles = [survey.title(column) for column in part.columns]
-    if all(map(roles.hints_truth, titles)):
+def truth_candidates(survey: Survey) -> list[Part]:
+    """Columns of labels, sets of one-hot columns, and whatever has the truth's usual name."""
+    columns = [c for c in survey.truths if not follows(names.PICK, survey.title(c))]
+    inside = [c for c in columns if survey[c].is_in_range and not survey[c].width]
+    parts = [survey.part([column]) for column in columns or survey.truths[: survey.separate]]
+    sets = [*_by_affix(inside), inside, [c for c in inside if not survey[c].fractions]]
+    parts += [part for part in _parts(sets) if survey.options.multilabel or is_whole(survey, part)]
+    return [
+        part
+        for part in parts
+        if truth_name(survey, part) or (survey[part.name].filled and _is_hard(survey, part))
+    ]
+
+
+def model_candidates(survey: Survey) -> list[Part]:
+    """Columns of probabilities, sets and lists of them, and picks with their confidence."""
+    options = survey.options
+    parts = [survey.part([column]) for column in survey.models]
+    # No sum would show that a logit is missing, so any column of numbers may be one.
+    free = options.logits or options.odds
+    numeric = [
+        part.name
+        for part in parts
+        if part.form == "single"
+        and (survey[part.name].is_numeric if free else _is_in_range(survey, part))
+    ]
+    singles = [part for part in parts if _could_be_model(survey, part)]
+    found = [*_sets(survey, numeric), *singles]
+    found += [Part((c,), "named") for c in survey.models if _holds_forecasts(survey, c)]
+    likely = [part for part in found if model_name(survey, part) or is_sound(survey, part)]
+    found += [named for part in likely if (named := with_keys(survey, part))]
+    return found + [pick for part in singles for pick in _picks(survey, part)]
+
+
+def is_whole(survey: Survey, part: Part) -> bool:
+    """Whether a typical row sums to 1 or, of columns whose names share nothing, nearly all do."""
+    gaps = np.sort(gaps_from_one(survey, part))
+    share = 0.5 if part.form == "list" or stem(survey.titles(part.columns)) else 0.99
+    tolerance = 0.4 if survey.options.odds and survey[part.name].high > 1 else MAX_ROUNDING
+    return bool(len(gaps) and gaps[int((len(gaps) - 1) * share)] <= tolerance + 1e-9)
+
+
+def is_sound(survey: Survey, model: Part) -> bool:
+    """Whether a model's values can be scored as the options say, bad cells aside."""
+    if survey.options.logits or model.form in ("named", "pick", "likelihood"):
         return True
-    if any(map(roles.names_probability, titles)):
+    if model.form == "single" or survey.options.multilabel:
+        return _is_in_range(survey, model)
+    return is_whole(survey, model)
+
+
+def gaps_from_one(survey: Survey, part: Part) -> np.ndarray:
+    """How far from 1 some rows sum, up to 1."""
+    values = survey.values(part) / (100 if survey.is_percent(part.columns) else 1)
+    with np.errstate(all="ignore"):
+        if survey.options.odds and survey[part.name].high > 1:
+            values = 1 / values
+        return np.asarray(np.fmin(np.abs(values.sum(axis=1) - 1), 1))
+
+
+def is_ranked(survey: Survey, part: Part) -> bool:
+    """Whether the values fall from left to right in every sampled row."""
+    values = survey.values(part)
+    return len(values) > 0 and bool((values[:, :-1] >= values[:, 1:]).all())
+
+
+def with_keys(survey: Survey, model: Part) -> Part | None:
+    """The model with the lists or columns that name its classes row by row, if there are any."""
+    if model.form not in ("list", "columns"):
+        return None
+    others = [c for c in survey.head.columns if c not in model.columns]
+    if typed := survey.options.class_column:
+        return Part(model.columns, "named", (survey.table.find(typed),))
+    sets = [[c] for c in others] if model.form == "list" else _by_affix(others)
+    for keys in (each for each in sets if len(each) == len(model.columns)):
+        vouched = follows(names.CLASS_NAMES, stem(survey.titles(keys)))
+        evidence: tuple[bool, ...] = vouched, is_ranked(survey, model)
+        # Dummies and one-hot labels hold a 0 and a 1 too, beside a model that names its classes.
+        if all(survey[key].is_in_range for key in keys):
+            evidence = (all(evidence) and classes_of(survey.titles(model.columns)).yes is None,)
+        if any(evidence) and _are_keys(survey, keys, survey.width(model)):
+            return Part(model.columns, "named", tuple(keys))
+    return None
+
+
+def _are_keys(survey: Survey, columns: Sequence[str], width: int) -> bool:
+    """Whether some columns hold `width` different labels in most rows."""
+    try:
+        rows, labels = items(survey.head.slice(0, 100), columns)
+        pairs = {*zip(rows.tolist(), labels.texts(), strict=True)}
+    except TableError:
         return False
-    if part.form == "list":
-        values = survey.head[part.name].lists()
-        return bool((np.isin(values, (0, 1)) | np.isnan(values)).all())
-    return not any(map(survey.is_fractional, part.columns))
+    sizes = np.bincount([row for row, label in pairs if label], minlength=1)
+    is_full = bool(sizes.any()) and np.mean(sizes[sizes > 0] == width) > 0.5
+    return bool(is_full) and not any(survey[column].fractions for column in columns)
 
 
-def find_spelling(survey: Survey, typed: Sequence[str]) -> Spelling:
-    """The dicts and bare percentages that may be the model: those typed or, failing one, any."""
-    columns = typed or survey.models
-    keys = {c: found for c in columns if len(found := dict_keys(survey.head[c])) > 1}
-    marked = [c for c in columns if "%" in survey.title(c) and not survey.logits]
-    marked = [c for c in marked if not np.isnan(survey.numbers(c)).all()]
-    # A spreadsheet keeps 80% as 0.8, under the same header. Only values above 1 tell them apart.
-    large = [c for c in marked if (survey.numbers(c) > 1).any()]
-    others = [c for c in columns if c not in marked]
-    if not (keys or large) or (not typed and _has_model(survey, others)):
-        return Spelling()
-    is_whole = large and survey.gap(marked, total=100) <= 100 * MAX_ROUNDING
-    return Spelling(keys, marked if is_whole else large)
+def _holds_forecasts(survey: Survey, column: str) -> bool:
+    """Whether a column's cells name classes and their values, which sum to 1 under an odd name."""
+    sums = entry_sums(survey.head[column])
+    vouched = survey.options.logits or model_name(survey, Part((column,), "list"))
+    return len(sums) > 0 and bool(vouched or np.median(abs(sums - 1)) <= MAX_ROUNDING + 1e-9)
 
 
-def _has_model(survey: Survey, columns: list[str]) -> bool:
-    named = [column for column in columns if roles.names_model(survey.title(column))]
-    whole = [part for part in survey.families(columns) if survey.is_whole(part)]
-    return (
-        any(survey.is_forecast(column) and survey.is_fractional(column) for column in named)
-        or any(not _is_truth(survey, part) for part in whole)
-        or any(map(survey.holds_probabilities, survey.lists(columns)))
-    )
+def _is_hard(survey: Survey, part: Part) -> bool:
+    return not any(survey[column].fractions for column in part.columns)
 
 
-def model_candidates(survey: Survey, truth: Part) -> list[Part]:
-    """What could be the model, for one truth. A value for each class beats a single column."""
-    return next(filter(None, _models_by_kind(survey, truth)), [])
+def _is_soft(survey: Survey, column: str) -> bool:
+    """Whether a column has numbers that are not whole, or are percentages."""
+    profile = survey[column]
+    has_halves = any(label.endswith(".5") for label in profile.labels)
+    return bool(profile.fractions) or has_halves or survey.is_percent([column])
 
 
-def _models_by_kind(survey: Survey, truth: Part) -> Iterator[list[Part]]:
-    """The likelier kind first. What may as well be features, such as dummies, comes last."""
-    columns = [column for column in survey.models if column not in truth.columns]
-    labels = survey.labels(truth.name) if truth.form == "single" else {}
-    families, lists = survey.families(columns, labels), survey.lists(columns)
-    whole = _widest(survey, [*filter(survey.is_whole, families)])
-    likely = [part for part in lists if _is_named(survey, part) or _is_as_asked(survey, part)]
-    complete = ([] if survey.logits else whole) + _likeliest(survey, likely)
-    yield [part for part in complete if not _is_truth(survey, part)]
-    if truth.form == "single":
-        singles = [Part((c,), "single") for c in columns if _is_single(survey, c, truth.name)]
-        named = [part for part in families if _is_named_by_labels(survey, part, truth)]
-        if any(_is_named(survey, part) for part in singles):
-            named = [part for part in named if not _are_dummies(survey, part)]
-        yield _widest(survey, _preferring(_is_as_asked, survey, named) if survey.logits else named)
-        # One of several classes' logits is not the log-odds.
-        bare = {*map(plain, columns)} & {*map(plain, labels)} if survey.logits else set()
-        yield _likeliest(survey, [p for p in singles if len(bare) < 2 or plain(p.name) not in bare])
-    elif survey.logits or not complete:
-        wide = [part for part in families if len(part.columns) == survey.width(truth)]
-        yield _preferring(_is_as_asked, survey, wide)
-    yield whole + lists
+def _is_in_range(survey: Survey, part: Part) -> bool:
+    profiles = [survey[column] for column in part.columns]
+    if survey.is_percent(part.columns):
+        return all(each.low >= 0 and each.high <= 100 for each in profiles)
+    return all(each.is_in_range for each in profiles)
 
 
-def _likeliest(survey: Survey, parts: list[Part]) -> list[Part]:
-    return _preferring(_is_as_asked, survey, _preferring(_is_named, survey, parts))
+def _could_be_model(survey: Survey, part: Part) -> bool:
+    """Under a usual name any numbers could be, so that a fault is named and not passed over."""
+    profile, name = survey[part.name], model_name(survey, part)
+    if name == Name.TYPED or (survey.options.logits and part.form == "list"):
+        return True
+    if _is_soft(survey, part.name):
+        return profile.is_numeric and (name == Name.USUAL or is_sound(survey, part))
+    is_pick = part.form == "single" and follows(names.PICK, survey.title(part.name))
+    return name == Name.USUAL and not is_pick and (profile.is_numeric or not profile.filled)
 
 
-def _preferring(
-    test: Callable[[Survey, Part], bool], survey: Survey, parts: list[Part]
-) -> list[Part]:
-    return [part for part in parts if test(survey, part)] or parts
+def _picks(survey: Survey, part: Part) -> Iterator[Part]:
+    """The confidence in one of two picks is never under a half, unless its name insists."""
+    if part.form != "single" or survey.options.logits or not _is_in_range(survey, part):
+        return
+    half = 50 if survey.is_percent(part.columns) else 0.5
+    for column in survey.models:
+        pick, labels = Part(part.columns, "pick", (column,)), survey[column].labels
+        if not labels or survey[column].fractions or column == part.name:
+            continue
+        insists = len(labels) > 2 or follows("prediction score", part.name)
+        usual = follows(names.PICK, column) and model_name(survey, pick)
+        if (survey[part.name].low >= half and (usual or len(labels) == 2)) or (usual and insists):
+            yield pick
 
 
-def _is_named(survey: Survey, part: Part) -> bool:
-    title = survey.title(part.name)
-    return roles.names_probability(title) or "model" in roles.words(title)
-
-
-def _is_as_asked(survey: Survey, part: Part) -> bool:
-    """Whether the values look like probabilities or, if logits were asked for, do not."""
-    return survey.holds_probabilities(part) != survey.logits
-
-
-def _are_dummies(survey: Survey, part: Part) -> bool:
-    return survey.is_whole(part) and _is_truth(survey, part)
-
-
-def _widest(survey: Survey, parts: list[Part]) -> list[Part]:
-    """Of sets that overlap, the one that sums best to 1, or else the largest."""
-
-    def rank(part: Part) -> tuple[float, int]:
-        if survey.logits:
-            return 0, -len(part.columns)
-        values = np.sum([survey.numbers(column) for column in part.columns], axis=0)
-        return round(float(np.fmin(np.abs(values - 1), 1).mean()), 9), -len(part.columns)
-
-    kept: list[Part] = []
-    for part in sorted(parts, key=rank):
-        if all(set(part.columns).isdisjoint(other.columns) for other in kept):
+def _sets(survey: Survey, numeric: list[str]) -> list[Part]:
+    """Sets with a value for each class. One that sums to 1 ousts those that overlap it."""
+    options = survey.options
+    soft = [c for c in numeric if _is_soft(survey, c)]
+    folded = {fold(survey.title(column)): column for column in numeric}
+    labelled = ({folded.get(fold(label)) for label in survey[c].labels} for c in survey.truths)
+    sets = sorted(_by_affix(numeric), key=len, reverse=True)
+    sets += [[c for c in numeric if c in each] for each in labelled if len(each - {None}) > 1]
+    sets += [soft] if options.logits else [soft, *_runs(survey, soft), numeric]
+    parts = [
+        part
+        for part in _parts(sets)
+        if options.odds
+        or model_name(survey, part) > Name.WEAK
+        or not {*soft}.isdisjoint(part.columns)
+    ]
+    if options.logits or options.multilabel:
+        return parts
+    whole = [part for part in parts if is_whole(survey, part)]
+    whole.sort(key=lambda part: round(float(gaps_from_one(survey, part).mean()), 6))
+    kept, taken = [], set[str]()
+    for part in whole:
+        if taken.isdisjoint(part.columns):
             kept.append(part)
-    return sorted(kept, key=lambda part: survey.table.columns.index(part.name))
+            taken.update(part.columns)
+    return kept + [part for part in parts if taken.isdisjoint(part.columns)]
 
 
-def _is_named_by_labels(survey: Survey, part: Part, truth: Part) -> bool:
-    """Whether columns that do not sum to 1, being logits or faulty, are still the classes."""
-    labels = survey.labels(truth.name)
-    classes = classes_of(part.columns, labels)
-    named = classes.named_by(labels)
-    if classes.names != part.columns:
-        return named >= (1 if survey.logits and len(labels) == 1 else 2)
-    if not survey.logits or not named:
-        return named >= 2
-    # With no sum to check and no prefix to go by, every column must be accounted for.
-    others = set(survey.models) - {*part.columns, *truth.columns}
-    if any(survey.is_fractional(column) or survey.comes_late(column) for column in others):
-        return False
-    return len(classes) == classes.named_by(
-        labels if named == len(classes) else [*survey.table.distinct(truth.name)]
-    )
+def _runs(survey: Survey, columns: list[str]) -> Iterator[list[str]]:
+    """From each column on, the run of neighbours whose sum is nearest to 1."""
+    if 2 < len(columns) <= _MAX_RUN and len(values := survey.values(survey.part(columns))[:200]):
+        for start in range(len(columns) - 1):
+            gaps = np.abs(values[:, start:].clip(0, 2).cumsum(axis=1) - 1).mean(axis=0)
+            yield columns[start : start + 1 + int(gaps.argmin())]
 
 
-def _is_single(survey: Survey, column: str, truth: str) -> bool:
-    """Whether a column could give the probability of one outcome, the same in every row."""
-    title = survey.title(column)
-    words = {*roles.words(title)}
-    if not survey.is_forecast(column) or column in survey.picks or words & {"weight", "weights"}:
-        return False
-    # The chance of the model's pick is not that of one outcome, unless that is "it was right".
-    if roles.words(survey.title(truth))[-1:] != ["correct"]:
-        if words & {"confidence", "conf"}:
-            return False
-        if np.nanmin(survey.numbers(column)) >= 0.5 and not survey.logits:
-            has_pick = any(len(survey.labels(pick)) > 1 for pick in survey.picks)
-            # Pipelines write their pick as `label`, and its chance as `score`.
-            piped = words == {"score"} and len(survey.labels(truth)) > 1 and len(survey.head) >= 20
-            return not (has_pick or piped)
-    return survey.is_fractional(column) or roles.names_probability(title)
+def _parts(sets: Iterable[Sequence[str]]) -> list[Part]:
+    return [Part(each, "columns") for each in dict.fromkeys(map(tuple, sets)) if len(each) > 1]
+
+
+def _by_affix(columns: Iterable[str]) -> list[list[str]]:
+    """Columns that start alike, or end alike, up to a separator, a digit or a capital."""
+    groups = defaultdict(list)
+    for column in columns:
+        for cut in _CUT.finditer(column):
+            groups["start", column[: cut.start()]].append(column)
+            groups["end", column[cut.start() :]].append(column)
+    return [group for group in groups.values() if len(group) > 1]

@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import takewhile
 
 import numpy as np
@@ -22,6 +22,7 @@ _OPPOSITES = {word: pair[1 - side] for pair in _PAIRS for side, word in enumerat
 _OPPOSITES["+"] = "-"  # Beside any other label, a dash stands for no outcome.
 
 
+@lru_cache(1 << 12)
 def plain(label: str) -> str:
     """A label without the differences that people do not mean.
 
@@ -49,6 +50,12 @@ def chance(label: str) -> float | None:
     said = answer(label)
     value = parse_number(label) if said is None else float(said)
     return value if value is not None and 0 <= value <= 1 else None
+
+
+def in_sorted_order(labels: Collection[str]) -> tuple[str, ...]:
+    """Labels as scikit-learn orders its classes: by value if all are numbers, or else as text."""
+    values = {label: parse_number(label) for label in labels}
+    return tuple(sorted(labels, key=str if None in values.values() else lambda x: values[x] or 0))
 
 
 def chances(column: Column) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
@@ -80,6 +87,11 @@ class Classes:
     names: tuple[str, ...]
     numbered: bool = False
 
+    @classmethod
+    def sorted(cls, names: Collection[str]) -> "Classes":
+        """Classes in an order that does not depend on where their names were found."""
+        return cls(in_sorted_order(names))
+
     def __len__(self) -> int:
         return len(self.names)
 
@@ -88,6 +100,11 @@ class Classes:
         """The position of yes, if the classes are a yes and a no."""
         answers = [answer(name) for name in self.names[:3]]
         return answers.index(True) if answers in ([False, True], [True, False]) else None
+
+    @cached_property
+    def are_words(self) -> bool:
+        """Whether the names say more than numbers or a yes and a no, which any flag would match."""
+        return self.yes is None and any(parse_number(name) is None for name in self.names)
 
     @cached_property
     def _exact(self) -> dict[str, int]:
@@ -124,9 +141,10 @@ def classes_of(columns: Sequence[str], labels: Collection[str] = ()) -> Classes:
     >>> classes_of(["prob1_outcome", "probtie_outcome"]).names
     ('1', 'tie')
     """
-    start = _shared_start(columns)
-    end = _shared_start([column[::-1] for column in columns])
-    cuts = [(head, tail) for head in _cuts(start) for tail in _cuts(end)]
+    start = shared_start(columns)
+    end = shared_start([column[::-1] for column in columns])
+    in_number = any(column[len(start) :][:1].isdigit() for column in columns)
+    cuts = [(head, tail) for head in _cuts(start, in_number) for tail in _cuts(end, True)]
     readings = [
         Classes(tuple(column[head : len(column) - tail] for column in columns))
         for head, tail in cuts
@@ -135,14 +153,15 @@ def classes_of(columns: Sequence[str], labels: Collection[str] = ()) -> Classes:
     return max(readings, key=lambda classes: classes.named_by(labels))
 
 
-def _shared_start(names: Sequence[str]) -> str:
+def shared_start(names: Sequence[str]) -> str:
+    """The characters that all the names start with."""
     pairs = takewhile(lambda pair: pair[0] == pair[1], zip(min(names), max(names), strict=False))
     return "".join(char for char, _ in pairs)
 
 
-def _cuts(shared: str) -> list[int]:
+def _cuts(shared: str, in_number: bool) -> list[int]:
     """How much of a shared affix may go, most first: never part of a word or of a number."""
     kinds = ["a" if char.isalpha() else "0" if char.isdigit() else char for char in shared]
     inner = [cut for cut in range(1, len(shared)) if kinds[cut - 1] != kinds[cut]]
-    whole = [len(shared)] if shared and kinds[-1] != "0" else []
+    whole = [len(shared)] if shared and not (kinds[-1] == "0" and in_number) else []
     return [*whole, *reversed(inner), 0]

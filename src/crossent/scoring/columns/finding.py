@@ -1,241 +1,335 @@
-"""Find the one sensible reading of a table's columns, or list the readings to choose from."""
+"""Rules 1 to 3: list a table's readings, and take the one that is typed, alone or conventional."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from itertools import islice
+from itertools import islice, product
 
-from crossent.errors import CrossentError, Message, TableError, parameter
-from crossent.scoring.columns import doubts, roles
-from crossent.scoring.columns.candidates import find_spelling, model_candidates, truth_candidates
-from crossent.scoring.columns.classes import Classes, chance, classes_of, plain
+from crossent.errors import CrossentError, TableError
+from crossent.scoring.columns import names
+from crossent.scoring.columns.advice import choices, no_reading, scale_advice
+from crossent.scoring.columns.candidates import (
+    gaps_from_one,
+    is_sound,
+    model_candidates,
+    model_name,
+    truth_candidates,
+    truth_name,
+    with_keys,
+)
+from crossent.scoring.columns.classes import Classes
+from crossent.scoring.columns.evidence import MIN_ROWS
 from crossent.scoring.columns.layout import Layout, Part
-from crossent.scoring.columns.options import Options
-from crossent.scoring.columns.pairing import PositiveNeededError, in_order, pair
-from crossent.scoring.columns.survey import MOSTLY, Survey
+from crossent.scoring.columns.names import Name, follows, stem, without
+from crossent.scoring.columns.pairing import pair
+from crossent.scoring.columns.survey import Survey, scan
+from crossent.scoring.entries import class_names, entry_sums
 from crossent.tables import fold, listing
 
-
-def find_layout(survey: Survey, options: Options) -> Layout:
-    """The reading that the options ask for, with whatever they leave open filled in."""
-    spelling = find_spelling(survey, _expand(survey, options.prob, survey.models))
-    survey = survey.respelled(spelling)
-    layout = _find(survey, options)
-    doubts.refuse_shifted(survey, layout, options)
-    return replace(layout, spelling=spelling)
+# Pairs of a truth and a model are tried in the order of their names, and only this many.
+MAX_PAIRS = 3000
+_ANY_CONVENTION = f"{names.TRUTH}|{names.PROBABILITY}|{names.LOGIT}"
 
 
-def _find(survey: Survey, options: Options) -> Layout:
-    truth = _select(survey, options.label, survey.truths)
-    model = _select(survey, options.prob, survey.models)
-    if truth and model:
-        # A pattern has no order, so the columns that it stands for are paired by their names.
-        typed = len(truth.columns + model.columns) == len(options.label + options.prob)
-        return (pair if typed else _pair_by_name)(survey, truth, model, options)
-    extras = {survey.table.lookup(name) for name in options.extras.values()}
-    extras = {column for column in extras if column and not roles.names_truth(column)}
-    taken = {*_expand(survey, options.against_prob, survey.models)}
-    taken |= {column for part in (truth, model) if part for column in part.columns}
-    truths = [column for column in survey.truths if column not in taken]
-    models = [column for column in survey.models if column not in taken | extras]
-    survey = replace(survey, truths=[c for c in truths if c not in extras], models=models)
-    # A column with another job, such as `by`, is the second choice for the truth.
-    aside = [] if truth else [column for column in truths if column in extras]
-    try:
-        layout = _search(survey, truth, model, options)
-    except CrossentError:
-        if not aside:
-            raise
-        layout = _search(replace(survey, truths=truths), truth, model, options)
-    else:
-        if others := [*_other_truths(survey, layout, aside)]:
-            raise _undecided(survey, [*others, layout], has_truth=True, paired=True)
-    if not model:
-        doubts.refuse_feature(survey, layout)
-    return layout
+@dataclass(frozen=True)
+class Readings:
+    """The `layouts` that fit, and the `misfits` that have a usual name, with their errors."""
+
+    layouts: list[Layout]
+    misfits: list[tuple[Layout, CrossentError]]
+    is_cut: bool
 
 
-def _other_truths(survey: Survey, layout: Layout, columns: list[str]) -> Iterator[Layout]:
-    """Readings with one of `columns` for the truth, unless names or the model's skill say no."""
-    truth, model = layout.truth, layout.model
-    named = roles.names_truth(survey.title(truth.name)) or _are_namesakes(survey, layout)
-    for column in [] if named or truth.form != "single" else columns:
-        other = replace(layout, truth=Part((column,), "single"))
-        ways = [other]
-        if not _is_plausible(survey, other.truth, model):
-            continue
-        if model.form == "single" and not survey.is_yes_no(column):
-            names = tuple({plain(label): label for label in survey.labels(column)}.values())
-            ways = [replace(other, classes=Classes(way)) for way in (names, names[::-1])]
-            other = replace(other, classes=Classes(()))
-        elif model.form == "single" and layout.classes.yes is None:
-            ways = [replace(other, classes=Classes(("0", "1")))]
-        if not (_fits(survey, ways[0]) and doubts.could_be_outcomes(survey, column)):
-            continue
-        ours, *theirs = (doubts.beats_base_rates(survey, way) for way in (layout, *ways))
-        if any(theirs) or not ours:
-            yield other
+def find_layout(survey: Survey) -> tuple[Layout, Survey]:
+    """The reading that the options ask for, and the survey that settled what they left open."""
+    options = survey.options
+    if options.log_likelihood:
+        model = Part((survey.table.find(options.log_likelihood),), "likelihood")
+        return Layout(Part((), "likelihood"), model, Classes(())), survey
+    survey = _narrowed(survey)
+    layout = None
+    if options.label or survey.separate or any(_has_convention(survey, c) for c in survey.truths):
+        layout = _take(survey, list_readings(survey))
+    if layout is None or not _is_settled(survey, layout):
+        survey = completed(survey)
+        readings = list_readings(survey)
+        if (layout := _take(survey, readings)) is None:
+            raise _refusal(survey, readings)
+    return _with_scale(survey, layout), survey
 
 
-def _search(survey: Survey, truth: Part | None, model: Part | None, options: Options) -> Layout:
-    errors = []
-    for truths in [[truth]] if truth else truth_candidates(survey, options.true_probabilities):
-        pairs = [
-            (t, m) for t in truths for m in ([model] if model else model_candidates(survey, t))
-        ]
-        try:
-            layout = _only_reading(survey, pairs, options, bool(truths))
-            return layout if truth else _unless_pick(survey, layout)
-        except CrossentError as error:
-            errors.append((bool(pairs), error))
-    raise next((error for paired, error in errors if paired), errors[-1][1])
+def completed(survey: Survey) -> Survey:
+    """The survey of all the rows of the columns that are in question."""
+    return survey.completed([*survey.truths, *survey.models])
 
 
-def _select(survey: Survey, names: Sequence[str], among: Sequence[str]) -> Part | None:
-    """The part made of the columns typed, if any were."""
-    return survey.part(_expand(survey, names, among)) if names else None
+def _narrowed(survey: Survey) -> Survey:
+    """Rule 1: a typed column has that role and no other, and its role needs no other column."""
+    options, table = survey.options, survey.table
+    truths = expand(survey, options.label, survey.truths)
+    models = expand(survey, options.prob or options.pick_and_confidence, survey.models)
+    taken = {*truths, *models, *expand(survey, options.against_prob, survey.models)}
+    # A column of groups may well be the truth too, but not the model.
+    extras = {table.lookup(name) for name in (*options.id, *options.extras.values())}
+    return replace(
+        survey,
+        truths=truths or [c for c in survey.truths if c not in taken],
+        models=models or [c for c in survey.models if c not in taken | extras],
+    )
 
 
-def _expand(survey: Survey, names: Sequence[str], among: Sequence[str]) -> list[str]:
+def expand(survey: Survey, typed: Sequence[str], among: Sequence[str]) -> list[str]:
     """The columns that names or patterns such as `p_*` mean, looked for `among` some first."""
     titles = {survey.title(column): column for column in among}
     scope = replace(survey.table, columns=tuple(titles))
     columns = []
-    for name in names:
+    for name in typed:
         found = [title] if (title := scope.lookup(name)) else []
         found = found or [title for title in titles if fnmatchcase(fold(title), fold(name))]
         columns += [titles[title] for title in found] or [survey.table.find(name)]
     if len(set(columns)) < len(columns):
-        raise TableError(f"a column is named twice among {listing(names)}")
+        raise TableError(f"a column is named twice among {listing(typed)}")
     return columns
 
 
-def _only_reading(
-    survey: Survey, pairs: list[tuple[Part, Part]], options: Options, has_truth: bool
-) -> Layout:
-    if len(pairs) == 1:
-        truth, model = pairs[0]
-        trusted = options.label or roles.names_truth(survey.title(truth.name))
-        if trusted or survey.separate:
-            return _pair_by_name(survey, truth, model, options)
-    readings: list[Layout] = []
-    failures: list[CrossentError] = []
-    for truth, model in islice((p for p in pairs if _is_plausible(survey, *p)), 500):
+def _candidates(survey: Survey) -> tuple[dict[Part, Name], dict[Part, Name]]:
+    options, columns = survey.options, survey.models
+    if options.label:
+        truths = {survey.part(survey.truths): Name.TYPED}
+    else:
+        truths = {part: truth_name(survey, part) for part in truth_candidates(survey)}
+    if options.pick:
+        return truths, {Part((columns[1],), "pick", (columns[0],)): Name.TYPED}
+    if not options.prob:
+        return truths, {part: model_name(survey, part) for part in model_candidates(survey)}
+    model = survey.part(columns)
+    named = Part(model.columns, "named") if len(entry_sums(survey.head[model.name])) else None
+    parts = [named] if named else [with_keys(survey, model), model]
+    return truths, {part: Name.TYPED for part in parts if part}
+
+
+def list_readings(survey: Survey) -> Readings:
+    """Rule 2: each possible truth with each possible model."""
+    truths, models = _candidates(survey)
+    classes = {model: _classes_in_rows(survey, model) for model in models}
+    pairs = (
+        Layout(truth, model, classes[model], ranks)
+        for ranks in sorted(product(Name, Name), key=lambda ranks: -sum(ranks))
+        for model in models
+        if models[model] == ranks[1]
+        for truth in truths
+        if truths[truth] == ranks[0]
+    )
+    layouts, misfits = [], []
+    for start in islice(pairs, MAX_PAIRS):
         try:
-            layout = _pair_by_name(survey, truth, model, options)
-        except PositiveNeededError as error:
-            readings.append(Layout(truth, model, Classes(())))
-            failures.append(error)
+            layouts += [_with_names(survey, each) for each in pair(survey, start)]
         except CrossentError as error:
-            failures.append(error)
-        else:
-            vouched = options.label or roles.hints_truth(truth.name)
-            if _fits(survey, layout) and (vouched or not _is_pick(survey, layout)):
-                readings.append(layout)
-    readings = [layout for layout in readings if _are_namesakes(survey, layout)] or readings
-    if len(readings) == 1 and readings[0].classes:
-        return readings[0]
-    if len(readings) <= 1 and len(failures) == 1:
-        raise failures[0]
-    raise _undecided(survey, readings, has_truth, bool(pairs))
+            overlap = len({*start.columns}) < len(start.columns) and min(start.names) < Name.TYPED
+            misfits += [(start, error)] if max(start.names) >= Name.USUAL and not overlap else []
+    layouts = _without_fragments(survey, layouts)
+    used = {column for layout in layouts for column in layout.columns}
+    # A misfit counts where a column with a usual name would otherwise go unused.
+    misfits = [
+        (start, error)
+        for start, error in misfits
+        if any(
+            name >= Name.USUAL and used.isdisjoint(part.columns)
+            for part, name in zip((start.truth, start.model), start.names, strict=True)
+        )
+    ]
+    return Readings(layouts, misfits, is_cut=next(pairs, None) is not None)
 
 
-def _unless_pick(survey: Survey, layout: Layout) -> Layout:
-    """A `label` that repeats the likeliest class is in doubt if another column fits the classes."""
-    if survey.separate or not _is_pick(survey, layout):
-        return layout
-    columns = [c for c in survey.truths if c not in (*layout.columns, *survey.picks)]
-    columns = [c for c in columns if len(survey.labels(c)) > 1 and not survey.is_fractional(c)]
-    others = [replace(layout, truth=Part((column,), "single")) for column in columns]
-    others = [other for other in others if _fits(survey, other) and not _is_pick(survey, other)]
-    if others and len(survey.labels(layout.truth.name)) > 1:
-        raise _undecided(survey, [layout, *others], has_truth=True, paired=True)
-    return layout
+def _classes_in_rows(survey: Survey, model: Part) -> Classes:
+    """The classes that a model names row by row, which takes a pass over its columns."""
+    if model.form != "named":
+        return Classes(())
+    parts = scan(survey.table, class_names, model.columns + model.keys, model.columns, model.keys)
+    return Classes.sorted(set().union(*parts))
 
 
-def _are_namesakes(survey: Survey, layout: Layout) -> bool:
-    """Whether the model is named after the truth, as `churn_prob` is after `churn`."""
-    truth, model = (roles.words(survey.title(part.name)) for part in (layout.truth, layout.model))
-    return bool(truth) and {*truth} <= {*model}
+def _with_names(survey: Survey, layout: Layout) -> Layout:
+    """Add the conventions that relate two names: `x_outcome`, `x_prob`, `p_cat`, plain `cat`."""
+    (ours, theirs), truth, model = layout.names, layout.truth, layout.model
+    outcomes, forecasts = survey.titles(truth.columns), survey.titles(model.columns)
+    if (
+        [*map(without, outcomes, forecasts)] == ["outcome"] * len(forecasts)
+        or (survey.separate and outcomes == forecasts)
+        or (follows(names.CORRECT, outcomes[0]) and follows(names.CONFIDENCE, forecasts[0]))
+        or (model.form == "single" and model_name(survey, model, outcomes[0]) == Name.USUAL)
+    ):
+        ours, theirs = max(ours, Name.USUAL), max(theirs, Name.USUAL)
+    elif model.form == "single" and not layout.needs:
+        theirs = max(theirs, model_name(survey, model, layout.classes.names[1]))
+    elif survey.options.classes and not survey.options.logits and is_sound(survey, model):
+        theirs = max(theirs, Name.USUAL)
+    elif model.form == "columns" and not layout.needs:
+        if stem(forecasts) in ("", "class"):
+            theirs = max(theirs, Name.USUAL)
+        elif layout.classes.are_words and truth.form == "single":
+            theirs = max(theirs, Name.WEAK)
+    if theirs == Name.USUAL and model.form == "single" and not is_sound(survey, model):
+        theirs = Name.WEAK
+    return replace(layout, names=(ours, theirs))
 
 
-def _is_plausible(survey: Survey, truth: Part, model: Part) -> bool:
-    """Whether the labels are few enough for the model, which is quick to see."""
-    if truth.form != "single" or model.form != "single":
-        return True
-    return survey.is_yes_no(truth.name) or len({*map(plain, survey.labels(truth.name))}) == 2
+def _without_fragments(survey: Survey, layouts: list[Layout]) -> list[Layout]:
+    """Drop what is only part of another reading, and what would be one only for want of others."""
+    layouts = [each for each in layouts if each.names[1] or is_sound(survey, each.model)]
+    wholes = [each for each in layouts if each.model.form != "single" and not each.needs]
+    kept = []
+    for layout in layouts:
+        covering = [whole for whole in wholes if _covers(whole, layout)]
+        if any(whole.model.form != "pick" for whole in covering):
+            continue
+        # A column that may be the confidence in a pick has a name for that role too.
+        if covering and layout.names[1] < Name.TYPED and _is_likely_confidence(survey, covering):
+            layout = replace(layout, names=(layout.names[0], Name.ODD))
+        kept.append(layout)
+    # A constant column is no truth, while another one could be.
+    varied = [
+        each
+        for each in kept
+        if each.names[0] or each.truth.form != "single" or len(survey[each.truth.name].labels) > 1
+    ]
+    return varied or kept
 
 
-def _fits(survey: Survey, layout: Layout) -> bool:
-    """Whether most of the first labels name one of the classes."""
-    if layout.truth.form != "single":
-        return True
-    labels, classes = survey.labels(layout.truth.name), layout.classes
-    soft = classes.yes is not None
-    known = sum(
-        count
-        for label, count in labels.items()
-        if classes.index(label) >= 0 or (soft and chance(label) is not None)
-    )
-    return known > sum(labels.values()) * MOSTLY
+def _is_likely_confidence(survey: Survey, picks: list[Layout]) -> bool:
+    """Under odd names, a few values over a half are no sign of a confidence."""
+    return any(pick.names[1] or survey[pick.model.name].filled >= 20 for pick in picks)
 
 
-def _is_pick(survey: Survey, layout: Layout) -> bool:
-    """Whether the labels repeat the likeliest class."""
-    truth, model = layout.truth, layout.model
-    if truth.form != "single" or len(survey.head) < 20:
+def _covers(whole: Layout, piece: Layout) -> bool:
+    """Whether a reading accounts for the columns of another, and for more."""
+    ours, theirs = whole.model, piece.model
+    if ours == theirs:  # Classes that one column's labels name are not those of another.
+        return bool(piece.needs) and whole.classes.are_words and not piece.names[0]
+    if theirs.form not in ("single", "pick") and (ours.form, ours.columns) != (
+        "named",
+        theirs.columns,
+    ):
         return False
-    picks = survey.forecasts(model).argmax(axis=1)
-    return [layout.classes.index(text) for text in survey.head[truth.name].texts()] == [*picks]
+    same_truth = whole.truth == piece.truth or (
+        whole.names[0] >= Name.USUAL and piece.truth.name in whole.truth.columns
+    )
+    return same_truth and theirs.name in ours.columns and not ours.form == theirs.form == "pick"
 
 
-def _pair_by_name(survey: Survey, truth: Part, model: Part, options: Options) -> Layout:
-    """Columns of truth and model that nobody paired are paired by their names."""
-    layout = pair(survey, truth, model, options)
-    if (truth.form, model.form) != ("columns", "columns"):
-        return layout
-    names = classes_of([survey.title(c) for c in truth.columns], layout.classes.names).names
-    classes = classes_of([survey.title(c) for c in model.columns], names)
-    ordered = in_order(survey, truth, classes.names)
-    if ordered is None:
-        raise TableError(
-            "the names of the label columns do not match those of the probability columns. "
-            "Type them in pairs, in the right order: " + layout.typed()
-        )
-    return Layout(ordered, model, layout.classes if options.classes else classes)
+def _beats(layout: Layout, rival: Layout) -> bool:
+    """Whether a reading's names are no worse than a rival's, and better where the two differ."""
+    differs = layout.truth != rival.truth, layout.model != rival.model
+    sides = [*zip(layout.names, rival.names, differs, strict=True)]
+    return all(a >= b for a, b, _ in sides) and any(a > b and other for a, b, other in sides)
 
 
-def _undecided(survey: Survey, readings: list[Layout], has_truth: bool, paired: bool) -> TableError:
-    table = survey.table
-    if readings:
-        readings.sort(key=lambda layout: not roles.hints_truth(layout.truth.name))
-        choices = Message.of(*("\n  " + layout.typed() for layout in readings[:12]))
-        return TableError(f"{table.name} can be read in more than one way. Add one of:" + choices)
-    columns = f"The columns are {listing(table.columns, 20)}."
-    if has_truth and not paired:
-        return TableError(
-            f"cannot tell which columns of {table.name} hold the model's "
-            f"{'logits' if survey.logits else 'probabilities'}. {columns}\n"
-            "Name them with "
-            + parameter("prob", "COL", python="prob=[...]")
-            + ", once for each class"
-            + _range_hint(survey)
-        )
-    return TableError(
-        f"cannot tell which column of {table.name} holds what really happened. {columns}\n"
-        "Name it with "
-        + parameter("label", "COL")
-        + " and the probabilities with "
-        + parameter("prob", "COL")
-        + ", or give the outcomes with "
-        + parameter("truth", "FILE")
+def _take(survey: Survey, readings: Readings) -> Layout | None:
+    """Rule 3. How well a reading scores plays no part."""
+    layouts = [
+        each for each in readings.layouts if not _has_other_job(survey, each)
+    ] or readings.layouts
+    if not layouts:
+        return None
+    best = max(layouts, key=lambda layout: sum(layout.names))
+    rivals = [each for each in layouts if each is not best and not _beats(best, each)]
+    if rivals and not any(is_sound(survey, each.model) for each in (best, *rivals)):
+        # None can be scored. Reading the nearest gives an error that names the row and the cause.
+        return min((best, *rivals), key=lambda each: gaps_from_one(survey, each.model).sum())
+    passed_over = any(
+        ours < theirs
+        for misfit, _ in readings.misfits
+        for ours, theirs in zip(best.names, misfit.names, strict=True)
+        if theirs >= Name.USUAL
+    )
+    is_sure = not readings.is_cut or min(best.names) >= Name.USUAL
+    return best if is_sure and not (rivals or passed_over or best.needs) else None
+
+
+def _has_other_job(survey: Survey, layout: Layout) -> bool:
+    """Whether an unnamed truth was typed for `by` or the like, with the rows to check another."""
+    typed = (*survey.options.id, *survey.options.extras.values())
+    truth = layout.truth.name
+    return (
+        not layout.names[0]
+        and truth in map(survey.table.lookup, typed)
+        and survey[truth].filled >= MIN_ROWS
     )
 
 
-def _range_hint(survey: Survey) -> str:
-    """Advice for values that are not probabilities as they stand."""
-    if survey.logits:
-        return ""
-    if any((survey.numbers(column) < 0).any() for column in survey.models):
-        return ". For logits or log-probabilities, add " + parameter("logits", True)
-    return ". Their values must lie from 0 to 1, or have a % sign in the cells or the header"
+def _has_convention(survey: Survey, column: str) -> bool:
+    return any(follows(_ANY_CONVENTION, word) for word in names.words(survey.title(column)))
+
+
+def _is_settled(survey: Survey, layout: Layout) -> bool:
+    """Whether no later row could change a reading, so that the first rows are enough.
+
+    Only a conventional name could rival it, and such a column is open while it has few values.
+    """
+    truth, model = survey[layout.truth.name], layout.model
+    if min(layout.names) < Name.USUAL or model.form == "pick":
+        return False
+    if any("%" in title for title in survey.titles(model.columns)):
+        return False
+    if layout.truth.form == "single" and len(truth.labels) < 2:
+        return False
+    others = {*survey.truths, *survey.models} - {*layout.columns}
+    # No sum would show that a logit is missing, so any column that is empty so far may be one.
+    late = {c for c in others if survey.options.logits and not survey[c].filled}
+    named = [column for column in others if column in late or _has_convention(survey, column)]
+    return all(len(survey[column].labels) > 1 or survey[column].width for column in named)
+
+
+def _with_scale(survey: Survey, layout: Layout) -> Layout:
+    columns = layout.model.columns
+    if survey.options.odds and any(survey[column].high > 1 for column in columns):
+        if layout.model.form == "single":
+            raise TableError(
+                f"the margin in {layout.model} is unknown without every outcome's odds"
+            )
+        return replace(layout, scale="odds")
+    if not survey.is_percent(columns):
+        return layout
+    highs = [item for column in columns for item in survey[column].highs.items()]
+    large = {file for file, high in highs if high > 1}
+    if small := {file for file, high in highs if high > 0} - large:
+        raise TableError(
+            f"{layout.model} holds percentages in {min(large)}, but may hold fractions in "
+            f"{min(small)}, where it is never over 1. Score the files apart, or add % signs"
+        )
+    return replace(layout, scale="percent")
+
+
+def _refusal(survey: Survey, readings: Readings) -> CrossentError:
+    offered = choices(survey, readings.layouts, readings.is_cut)
+
+    def rank(misfit: tuple[Layout, CrossentError]) -> tuple[bool, int]:
+        """A pick under its usual name says best what is wrong."""
+        start = misfit[0]
+        return start.model.form == "pick" and start.names[1] > Name.ODD, sum(start.names)
+
+    misfits = sorted(readings.misfits, key=rank, reverse=True)
+    best = max((sum(layout.names) for layout in readings.layouts), default=-1)
+    if misfits and (not offered or sum(misfits[0][0].names) > best):
+        error = misfits[0][1]
+        return type(error)(error.message + ".\nOr add one of:" + offered) if offered else error
+    models = _candidates(survey)[1]
+    if not offered:
+        return no_reading(survey, has_model=bool(models))
+    problem = "can be read in more than one way. Add one of:"
+    if len(readings.layouts) == 1:
+        problem = "has names that leave its reading open. Add:"
+    for model, name in models.items():
+        if name == Name.USUAL and model.form == "columns" and (hint := scale_advice(survey, model)):
+            offered += f"\n{model} do not sum to 1" + hint
+    return TableError(f"{survey.table.name} {problem}" + offered)
+
+
+def other_readings(survey: Survey, columns: Collection[str]) -> list[Layout]:
+    """The readings that do not give their old role to the truth's or the model's `columns`."""
+    layouts = list_readings(completed(survey)).layouts
+    return [
+        each
+        for each in layouts
+        if each.truth.columns != columns and (each.model.keys or each.model.columns != columns)
+    ]

@@ -1,36 +1,36 @@
 """Which columns hold the truth and the model, and how to read them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from crossent.errors import Message, parameter
 from crossent.report import listed
-from crossent.scoring.columns.classes import Classes
-from crossent.scoring.columns.spelling import Spelling
+from crossent.scoring.columns.classes import Classes, shared_start
+from crossent.scoring.columns.names import Name
 
-Form = Literal["single", "columns", "list"]
+Form = Literal["single", "columns", "list", "named", "pick", "likelihood"]
 
 
 @dataclass(frozen=True)
 class Part:
-    """The truth's or the model's columns: one of single values, one per class, or one of lists."""
+    """The truth's or the model's columns.
+
+    Attributes:
+        columns: The columns of values.
+        form: `single` is a label, or the chance of one outcome; `columns` and `list` have a value
+            for each class; `named` has the classes' names in each row too; `pick` is a confidence
+            in the model's pick; `likelihood` is log q(what happened).
+        keys: The columns that name the values' classes: the pick, or those of a `named` form.
+    """
 
     columns: tuple[str, ...]
     form: Form
+    keys: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
         """The first column."""
         return self.columns[0]
-
-    def typed(self, keyword: str, comma: str = "") -> Message:
-        """The parameter that selects these columns. In Python, `comma` follows it."""
-        if len(self.columns) > 12:
-            first, last = self.name, self.columns[-1]
-            start = parameter(keyword, first, python=f"{keyword}=[{first!r},")
-            return start + " … " + parameter(keyword, last, python=f"{last!r}]{comma}")
-        value = list(self.columns) if len(self.columns) > 1 else self.name
-        return parameter(keyword, value, python=f"{keyword}={value!r}{comma}")
 
     def __str__(self) -> str:
         return listed(self.columns)
@@ -38,26 +38,56 @@ class Part:
 
 @dataclass(frozen=True)
 class Layout:
-    """One reading of a table. A model in a single column gives the chance of the second class."""
+    """One reading of a table. A model in a single column gives the chance of the second class.
+
+    Attributes:
+        names: How far the names of the truth and of the model vouch for them.
+        needs: An option that must be typed before this reading may be taken, and its value.
+        scale: What the model's values are, where they are neither probabilities nor logits.
+        from_zero: Whether labels are taken for positions that count from 0.
+    """
 
     truth: Part
     model: Part
     classes: Classes
-    spelling: Spelling = field(default_factory=Spelling)
+    names: tuple[Name, Name] = (Name.TYPED, Name.TYPED)
+    needs: tuple[str, str | tuple[str, ...]] | None = None
+    scale: Literal["percent", "odds"] | None = None
+    from_zero: bool = False
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The columns of both parts."""
-        return self.truth.columns + self.model.columns
+        return self.truth.columns + self.model.columns + self.model.keys
 
     @property
     def outcome(self) -> str | None:
         """The outcome whose probability a single column gives."""
         return self.classes.names[1] if self.model.form == "single" else None
 
-    def typed(self) -> Message:
-        """The parameters that ask for this reading, ready to paste."""
-        label = self.truth.typed("label", ",") + " "
-        if self.classes:
-            return label + self.model.typed("prob")
-        return label + self.model.typed("prob", ",") + " " + parameter("positive", "LABEL")
+    def typed(self, among: tuple[str, ...] = ()) -> Message:
+        """The parameters that ask for this reading, ready to paste.
+
+        Many columns are written as a pattern, if it selects no others from `among`.
+        """
+        model = self.model
+        values = {"label": _selection(self.truth, among)}
+        if model.form == "pick":
+            values |= {"pick": model.keys[0], "confidence": model.name}
+        else:
+            values["prob"] = _selection(model, among)
+        if self.needs:
+            keyword, value = self.needs
+            values[keyword] = value if isinstance(value, str) else list(value)
+        *first, last = values.items()
+        start = (parameter(k, v, python=f"{k}={v!r},") + " " for k, v in first)
+        return Message.of(*start, parameter(*last))
+
+
+def _selection(part: Part, among: tuple[str, ...]) -> str | list[str]:
+    if len(part.columns) == 1:
+        return part.name
+    start = shared_start(part.columns)
+    matched = tuple(column for column in among if column.startswith(start))
+    is_pattern = len(part.columns) > 12 and matched == part.columns and "[" not in start
+    return f"{start}*" if is_pattern else list(part.columns)

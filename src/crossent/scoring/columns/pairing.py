@@ -1,201 +1,290 @@
 """Put a truth and a model together, and work out the classes that they share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+
+import numpy as np
 
 from crossent.errors import LabelError, TableError, parameter
-from crossent.scoring.columns import roles
+from crossent.literals import parse_number
+from crossent.scoring.columns import names
+from crossent.scoring.columns.candidates import is_ranked, is_sound
 from crossent.scoring.columns.classes import (
     Classes,
     answer,
     chance,
     classes_of,
+    in_sorted_order,
     opposite,
     plain,
 )
 from crossent.scoring.columns.layout import Layout, Part
-from crossent.scoring.columns.options import Options
-from crossent.scoring.columns.survey import Survey
+from crossent.scoring.columns.names import Name, follows, words
+from crossent.scoring.columns.survey import MAX_LABELS, Survey
 from crossent.tables import listing
 
 _NEGATIONS = frozenset(["not", "non", "no", "un"])
 
 
-class PositiveNeededError(LabelError):
-    """A reading that lacks only the outcome whose probability the model gives."""
+def pair(survey: Survey, start: Layout) -> list[Layout]:
+    """The readings of a truth and a model, or an error that says why they do not fit.
 
-
-def pair(survey: Survey, truth: Part, model: Part, options: Options) -> Layout:
-    """The layout of a truth and a model, or an error that says why they do not fit."""
-    if shared := set(truth.columns) & set(model.columns):
+    There are several where the names leave something open, which each then `needs` typed.
+    """
+    truth, model, options = start.truth, start.model, survey.options
+    if shared := set(truth.columns) & {*model.columns, *model.keys}:
         raise TableError(f"{listing(sorted(shared))} cannot be both the truth and the model")
-    if model.form == "single":
+    if model.form in ("single", "pick"):
         if truth.form != "single":
             raise TableError(f"{truth} covers several classes, but {model} gives only one")
-        return Layout(truth, model, _two_outcomes(survey, truth.name, model.name, options))
-    if survey.keys.keys() & {truth.name, model.name}:
-        return _by_keys(survey, truth, model)
-    width = survey.width(model)
-    if truth.form != "single" and survey.width(truth) != width:
+        return [_with_pick(survey, start)] if model.keys else _with_one_column(survey, start)
+    if not (width := len(start.classes) or survey.width(model)):
+        raise TableError(f"the lists in {model} of {survey.table.name} are empty")
+    if options.classes and model.form != "named":
+        if len(options.classes) != width or len(set(options.classes)) != width:
+            problem = f" must give {width} different names, for {model}"
+            raise LabelError(parameter("classes") + problem)
+        model = _as_listed(survey, model, options.classes)
+        start = replace(start, model=model, classes=Classes(options.classes, numbered=True))
+    if truth.form == "single" and not options.multilabel:
+        return _with_labels(survey, start, width)
+    if survey.width(truth) != width:
         raise TableError(
             f"the truth ({truth}) has {survey.width(truth)} classes, "
             f"but the model ({model}) has {width}"
         )
-    if truth.form != model.form and (options.classes or "list" in (truth.form, model.form)):
-        truth, model = (_as_listed(survey, part, options, width) for part in (truth, model))
-    return Layout(truth, model, _classes(survey, truth, model, options, width))
+    return [_with_distributions(survey, start, width)]
 
 
-def _by_keys(survey: Survey, truth: Part, model: Part) -> Layout:
-    """The keys of a model's dicts are its classes, and their order means nothing."""
-    keys = survey.keys.get(model.name)
-    ordered = keys and (truth if truth.form == "single" else in_order(survey, truth, keys))
-    if not (keys and ordered):
-        raise TableError(
-            f"cannot match the classes of {truth} and {model}. Dicts in text are read for the "
-            "model only, beside labels or columns that are named after their keys"
-        )
-    return Layout(ordered, model, Classes(keys))
+def _places(width: int) -> tuple[str, ...]:
+    return tuple(map(str, range(width)))
 
 
-def _as_listed(survey: Survey, part: Part, options: Options, width: int) -> Part:
-    """Columns in the order of `classes`, or of a list's places. Plain 0, 1, 2… are no names."""
-    places = [*map(str, range(width))]
-    if [*map(survey.title, part.columns)] == places:
-        return part
-    return in_order(survey, part, options.classes or places) or part
-
-
-def in_order(survey: Survey, part: Part, names: Sequence[str]) -> Part | None:
+def _in_order(survey: Survey, part: Part, order: Sequence[str]) -> Part | None:
     """A part's columns in the order of some classes, if they are named after just those."""
     if part.form != "columns":
         return None
-    classes = classes_of([survey.title(column) for column in part.columns], names)
-    order = [classes.index(name) for name in names]
-    if sorted(order) != list(range(len(classes))):
+    classes = classes_of(survey.titles(part.columns), order)
+    positions = [classes.index(name) for name in order]
+    if sorted(positions) != list(range(len(classes))):
         return None
-    return replace(part, columns=tuple(part.columns[index] for index in order))
+    return replace(part, columns=tuple(part.columns[index] for index in positions))
 
 
-def _classes(survey: Survey, truth: Part, model: Part, options: Options, width: int) -> Classes:
-    if options.classes:
-        if len(options.classes) != width or len(set(options.classes)) != width:
-            raise LabelError(
-                parameter("classes") + f" must give {width} different names, for {model}"
-            )
-        return Classes(options.classes, numbered=True)
-    named = next((part for part in (model, truth) if part.form == "columns"), None)
-    if named is None:
-        return Classes(tuple(map(str, range(width))))
-    labels = survey.labels(truth.name) if truth.form == "single" else ()
-    return classes_of([survey.title(column) for column in named.columns], labels)
+def _as_listed(survey: Survey, part: Part, order: Sequence[str]) -> Part:
+    """As `_in_order`, or else as they stand. Plain 0, 1, 2… are no names."""
+    is_bare = tuple(survey.titles(part.columns)) == _places(len(order))
+    return part if is_bare else _in_order(survey, part, order) or part
 
 
-def _two_outcomes(survey: Survey, truth: str, model: str, options: Options) -> Classes:
-    """The other outcome, then the one whose probability the model's column gives."""
-    outcomes = _outcomes(survey, truth, options.positive)
-    title = survey.title(model)
-    if survey.logits and roles.names_logarithm(title) and not (survey.numbers(model) > 0).any():
+def _with_distributions(survey: Survey, start: Layout, width: int) -> Layout:
+    """Sets of columns pair by name, unless both were typed one by one. Lists pair by position."""
+    truth, model, options = start.truth, start.model, survey.options
+    own = [
+        classes_of(survey.titles(part.columns)) for part in (model, truth) if part.form == "columns"
+    ]
+    classes = start.classes or (own[0] if own else Classes(_places(width)))
+    if len(options.label) == len(options.prob) == width:
+        return replace(start, classes=classes)
+    if "list" in (truth.form, model.form) and model.form != "named":
+        order = options.classes or _places(width)
+        truth, model = (_as_listed(survey, part, order) for part in (truth, model))
+        named = [survey.titles(part.columns) for part in (model, truth) if part.form == "columns"]
+        classes = start.classes or (classes_of(named[0]) if named else classes)
+        return replace(start, truth=truth, model=model, classes=classes)
+    if model.form == "columns":
+        theirs = classes_of(survey.titles(truth.columns), classes.names).names
+        classes = classes_of(survey.titles(model.columns), theirs)
+    if ordered := _in_order(survey, truth, classes.names):
+        return replace(start, truth=ordered, classes=start.classes or classes)
+    raise TableError(
+        f"the names of {truth} do not match the classes of {model}. Type the columns in pairs, "
+        "with " + parameter("label") + " and " + parameter("prob") + " for each class"
+    )
+
+
+def _with_labels(survey: Survey, start: Layout, width: int) -> list[Layout]:
+    """A column of labels beside a value for each class."""
+    truth, model, labels = start.truth, start.model, survey[start.truth.name].labels
+    titles = tuple(survey.titles(model.columns))
+    by_position = model.form == "list" or titles == _places(width)
+    classes = start.classes or (
+        Classes(_places(width)) if model.form == "list" else classes_of(titles, labels)
+    )
+    if _fits(start, classes, labels):
+        typed = survey.options.classes
+        from_zero = not any(map(str.isdigit, typed)) and not classes.yes if typed else by_position
+        from_one = _fits(start, Classes(_places(width + 1)[1:]), labels)
+        if not (by_position and not typed and from_one and str(width) in map(plain, labels)):
+            return [replace(start, classes=classes, from_zero=from_zero and model.form != "named")]
+    # Names are never matched to positions unasked, but the likely orders can be offered.
+    orders = [in_sorted_order(labels)] if len(labels) == width else []
+    if by_position and labels and {*map(plain, labels)} <= {*_places(width + 1)[1:]}:
+        orders = [_places(width + 1)[1:]]
+    elif orders and model.form != "named":
+        orders.append(_order_that_fits(survey, start, orders[0]))
+    is_open = not start.classes and is_sound(survey, model)
+    if orders and is_open and (width == 2 or not is_ranked(survey, model) or len(survey.head) < 30):
+        return [
+            replace(start, classes=Classes(order), needs=("classes", order))
+            for order in dict.fromkeys(orders)
+        ]
+    unknown = [label for label in labels if classes.index(label) < 0]
+    problem = (
+        f"unknown label {listing(unknown, 3)} in {survey.title(truth.name)!r}. "
+        f"The classes of {model} are {listing(classes.names)}"
+    )
+    if is_open and is_ranked(survey, model):
+        raise LabelError(
+            f"{problem}, but its values are ranked in each row, and nothing names them"
+        )
+    advice = ". If those are positions, name each in order with " + parameter("classes")
+    raise LabelError(problem + advice if is_open and by_position else problem)
+
+
+def _order_that_fits(survey: Survey, start: Layout, order: tuple[str, ...]) -> tuple[str, ...]:
+    """Each value's class, by the label under which it is highest. This is only ever offered."""
+    rows, model = survey.rows(start.columns), start.model
+    try:
+        values = rows[model.name].lists() if model.form == "list" else rows.matrix(model.columns)
+    except TableError:
+        return order
+    texts, values = np.array(rows[start.truth.name].texts()), np.nan_to_num(values.clip(-50, 50))
+    means = [values[texts == name].sum(axis=0) / max(np.sum(texts == name), 1) for name in order]
+    found = tuple(order[index] for index in np.argmax(means, axis=0))
+    return found if len(set(found)) == len(order) else order
+
+
+def _fits(start: Layout, classes: Classes, labels: Mapping[str, int]) -> bool:
+    """Whether most labels name a class. An unnamed truth may hold no other number, as folds do."""
+    soft = classes.yes is not None
+    unknown = [x for x in labels if classes.index(x) < 0 and not (soft and chance(x) is not None)]
+    if start.names[0] == Name.ODD and any(parse_number(label) is not None for label in unknown):
+        return False
+    return not unknown or 2 * sum(labels[label] for label in unknown) < sum(labels.values())
+
+
+def _two_outcomes(survey: Survey, start: Layout) -> Classes:
+    """The two outcomes among the labels, and those of any pick."""
+    labels, positive = survey[start.truth.name].labels, survey.options.positive
+    for column in start.model.keys:
+        labels = labels + survey[column].labels
+    said = {answer(label): plain(label) for label in sorted(labels, key=len)}
+    word = said.get(True) or said.get(False) or "1"
+    yes_no = Classes((opposite(word), word) if answer(word) else (word, opposite(word)))
+    distinct = [*{plain(label): label for label, _ in labels.most_common()}.values()]
+    is_other_pair = len(distinct) == 2 and any(chance(label) is None for label in distinct)
+    has_both = {True, False} <= said.keys()
+    is_lone = len(distinct) == 1 and positive is not None and yes_no.index(positive) < 0
+    # A third word may mark a void outcome. A third number that is not rare is a third class.
+    odd = [label for label in labels if chance(label) is None]
+    third = sum(labels[label] for label in odd if parse_number(label) is not None)
+    is_yes_no = not odd or (has_both and third <= labels.total() // 10)
+    if any(len({*map(plain, survey[column].labels)}) > 2 for column in start.model.keys):
+        raise _too_many(survey, start, labels)
+    if is_yes_no and not (is_other_pair or is_lone) and _fits(start, yes_no, labels):
+        return yes_no
+    if len(distinct) == 1:
+        other = positive if positive and plain(positive) != plain(distinct[0]) else None
+        distinct.append(other or opposite(distinct[0]))
+    outcomes = Classes(in_sorted_order(distinct[:2]))
+    others = sum(count for label, count in labels.items() if outcomes.index(label) < 0)
+    if others <= labels.total() // 10 and _fits(start, outcomes, labels):
+        return outcomes
+    raise _too_many(survey, start, labels)
+
+
+def _too_many(survey: Survey, start: Layout, labels: Mapping[str, int]) -> LabelError:
+    held = f"{survey.title(start.truth.name)!r} holds more than two labels ({listing(labels, 5)})"
+    if start.model.form == "pick":
+        return LabelError(
+            f"{held}. A pick and its confidence do not say how the rest of the probability was "
+            "shared, so they give no cross-entropy. Save the probability of every class"
+        )
+    return LabelError(
+        f"{held}, but {start.model} gives one probability. Give one for each class with "
+        + parameter("prob")
+        + "; for a row for each class, give "
+        + parameter("id")
+        + " and "
+        + parameter("class_column")
+        + "; or leave out void outcomes with "
+        + parameter("where")
+    )
+
+
+def _with_pick(survey: Survey, start: Layout) -> Layout:
+    outcomes = _two_outcomes(survey, start)
+    picks = survey[start.model.keys[0]].labels
+    if start.names[1] < Name.TYPED and outcomes.named_by(picks) < min(len(picks), MAX_LABELS):
+        raise LabelError(f"{start.model.keys[0]!r} holds other labels than {start.truth}")
+    return replace(start, classes=outcomes)
+
+
+def _with_one_column(survey: Survey, start: Layout) -> list[Layout]:
+    """The classes are the other outcome, then the one whose probability the column gives."""
+    outcomes, positive = _two_outcomes(survey, start), survey.options.positive
+    title, truth = survey.title(start.model.name), survey.title(start.truth.name)
+    if (
+        survey.options.logits
+        and follows(names.LOGARITHM, title)
+        and survey[start.model.name].high <= 0
+    ):
         raise TableError(
-            parameter("logits", True)
-            + f" reads a single column as log-odds, but {title!r} looks like a "
-            "log-probability. Give one for each outcome, or give the probability itself"
+            parameter("logits", True) + f" reads a single column as log-odds, but {title!r} looks "
+            "like a log-probability. If it is that of what happened, use "
+            + parameter("log_likelihood", title)
+            + " instead. Otherwise give one for each outcome"
         )
     # The lone column of a file that has no header is called 0.
-    nameless = survey.separate and title == "0"
-    named = (
-        None if nameless else _named_after(title, survey.title(truth), outcomes, options.positive)
+    named, is_sure = _named_after(
+        "" if survey.separate and title == "0" else title, truth, outcomes
     )
-    if options.positive is None:
-        chosen = outcomes.yes if named is None else named
+    ways = [replace(start, classes=Classes(outcomes.names[::step])) for step in (-1, 1)]
+    if positive is None:
+        chosen = named if is_sure else outcomes.yes if named in (None, outcomes.yes) else None
         if chosen is None:
-            raise PositiveNeededError(
-                f"{truth!r} holds {listing(outcomes.names)}. Say which of them {model!r} is the "
-                "probability of, with " + parameter("positive")
-            )
-    else:
-        chosen = outcomes.index(options.positive)
-        if chosen < 0:
-            raise LabelError(
-                parameter("positive")
-                + f" is {options.positive!r}, but {truth!r} holds {listing(outcomes.names)}"
-            )
-        if named not in (None, chosen):
-            raise LabelError(
-                f"{model!r} is named after the other outcome than "
-                + parameter("positive", options.positive)
-                + ". Drop "
-                + parameter("positive")
-                + " to read it by its name, or rename the column"
-            )
-    return Classes((outcomes.names[1 - chosen], outcomes.names[chosen]))
-
-
-def _outcomes(survey: Survey, column: str, positive: str | None) -> Classes:
-    """The two outcomes in a column, of which a sorted file shows only one at first."""
-    counts = survey.labels(column)
-    labels = sorted(counts, key=counts.__getitem__, reverse=True)
-    if not labels or (survey.is_yes_no(column) and (not positive or _plainly_yes_no(labels))):
-        word = next((plain(label) for label in labels if answer(label) is not None), "1")
-        return Classes((opposite(word), word) if answer(word) else (word, opposite(word)))
-    first = labels[0]
-    later = chain(labels, survey.table.distinct(column), [positive or first, opposite(first)])
-    second = next(label for label in later if plain(label) != plain(first))
-    outcomes = Classes((first, second))
-    others = sum(count for label, count in counts.items() if outcomes.index(label) < 0)
-    if others > 0.1 * sum(counts.values()) + 1:
+            return [replace(way, needs=("positive", way.classes.names[1])) for way in ways[::-1]]
+    elif (chosen := outcomes.index(positive)) < 0:
+        problem = f" is {positive!r}, but {truth!r} holds {listing(outcomes.names)}"
+        raise LabelError(parameter("positive") + problem)
+    elif is_sure and named != chosen:
         raise LabelError(
-            f"{column!r} holds more than two labels ({listing(labels, 5)}), which need a "
-            "probability for each: name them all with "
-            + parameter("prob")
-            + " or, for the long form, give "
-            + parameter("id")
-            + " and "
-            + parameter("class_column")
+            f"{title!r} is named after the other outcome than "
+            + parameter("positive", positive)
+            + ". Drop "
+            + parameter("positive")
+            + " to read it by its name, or rename the column"
         )
-    return outcomes
+    return [ways[chosen]]
 
 
-def _plainly_yes_no(labels: list[str]) -> bool:
-    """Whether a yes and a no both show, or a tie does. A 1 alone might yet be followed by a 2."""
-    chances = {chance(label) for label in labels} - {None}
-    return chances not in ({0}, {1})
+def _named_after(column: str, truth: str, outcomes: Classes) -> tuple[int | None, bool]:
+    """The outcome that a name such as `prob_0` or `spam_prob` starts or ends with, if any.
 
-
-def _named_after(column: str, truth: str, outcomes: Classes, positive: str | None) -> int | None:
-    """The outcome that a column such as `prob_0`, `.pred_no` or `spam_prob` is named after."""
-    words, event = roles.words(column), roles.words(truth)
-    denied = (
-        word in _NEGATIONS and words[i:][: len(event)] == event for i, word in enumerate(words, 1)
-    )
+    It is sure if the word beside it says so: `model_0` may be the first model's chance of 1.
+    """
+    name, event = words(column), words(truth)
+    denied = (w in _NEGATIONS and name[i:][: len(event)] == event for i, w in enumerate(name, 1))
     if outcomes.yes is not None and event and any(denied):  # p_no_rain, beside rain
-        return 1 - outcomes.yes
-    for size in range(len(words), 0, -1):
+        return 1 - outcomes.yes, True
+    links = f"{names.PROBABILITY}|{names.LOGIT}|{names.SCORE}|{names.TRUTH}|of|is"
+    for size in range(len(name), 0, -1):
         for label, rest, beside in (
-            (words[-size:], words[:-size], words[-size - 1 : -size]),
-            (words[:size], words[size:], words[size : size + 1]),
+            (name[-size:], name[:-size], name[-size - 1 : -size]),
+            (name[:size], name[size:], name[size : size + 1]),
         ):
             index = _outcome_index(label, column, outcomes)
-            if index is None or not _NEGATIONS.isdisjoint(rest):
-                continue
-            if column != "0" and all(_introduces_label(word, truth) for word in beside):
-                return index
-            # `model_0` may be the first model's chance of 1, and `0` a column with no name.
-            if positive is None and label == words[-size:] and index != outcomes.yes:
-                raise PositiveNeededError(
-                    f"{column!r} may or may not be named after the label "
-                    f"{outcomes.names[index]!r}. Say which outcome it is the probability of, with "
-                    + parameter("positive", outcomes.names[1])
-                    + " or "
-                    + parameter("positive", outcomes.names[0])
-                )
-    return None
+            if index is not None and _NEGATIONS.isdisjoint(rest):
+                is_sure = column != "0" and all(w in event or follows(links, w) for w in beside)
+                if is_sure or label == name[-size:]:
+                    return index, is_sure
+    return None, False
 
 
 def _outcome_index(label: list[str], column: str, outcomes: Classes) -> int | None:
     phrase = " ".join(label)
-    spelled = [" ".join(roles.words(name)) for name in outcomes.names]
+    spelled = [" ".join(words(name)) for name in outcomes.names]
     if spelled.count(phrase) == 2:  # Only signs tell -1 from 1, or <=50K from >50K.
         spelled = [*outcomes.names]
         phrase = max((name for name in spelled if name in column), key=len, default=phrase)
@@ -204,11 +293,3 @@ def _outcome_index(label: list[str], column: str, outcomes: Classes) -> int | No
     # One letter says too little: `prob_f` names no label, unless the label is spelled so.
     index = outcomes.index(phrase) if len(phrase) > 1 or phrase.isdigit() else -1
     return index if index >= 0 else None
-
-
-def _introduces_label(word: str, truth: str) -> bool:
-    return (
-        roles.names_probability(word)
-        or roles.names_truth(word)
-        or word in ("of", "is", *roles.words(truth))
-    )

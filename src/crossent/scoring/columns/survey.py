@@ -1,210 +1,251 @@
-"""What the first rows of a table suggest: which columns could be the truth, and which the model.
+"""What a table's columns hold: in its first rows or, where those cannot settle it, in all.
 
-A few bad cells do not rule a column out. They are reported later, with their row numbers.
+Profiles merge, so those of a whole table depend neither on its order nor on its partitions.
 """
 
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import islice
-from typing import Self
+from functools import reduce
+from math import inf
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
 
 from crossent.errors import TableError
 from crossent.literals import is_missing, parse_number
-from crossent.scoring.columns import roles
-from crossent.scoring.columns.classes import chance
 from crossent.scoring.columns.layout import Part
-from crossent.scoring.columns.rounding import MAX_ROUNDING
-from crossent.scoring.columns.spelling import Spelling
-from crossent.tables import Batch, Table
+from crossent.scoring.options import Options
+from crossent.stats.intervals import Floats
+from crossent.tables import Batch, Column, Table
+from crossent.tables.columns import hash64
+from crossent.tables.distributed import DistributedTable
+from crossent.tables.table import HEAD_ROWS
 
-MOSTLY = 0.6
+MAX_LABELS = 100
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What some cells of a column hold. Of lists, it is the items that count.
+
+    Attributes:
+        labels: How often each value occurs. Past `MAX_LABELS` of them, these are only examples.
+        filled: How many cells are not empty, of which `numbers` are numbers, `inside` lie from 0
+            to 1, and `fractions` are neither whole nor the half that stands for a tie.
+        low: The least number.
+        highs: The greatest number in each file.
+        width: The length of the lists, or 0 for single values.
+    """
+
+    labels: Counter[str] = field(default_factory=Counter)
+    filled: int = 0
+    numbers: int = 0
+    inside: int = 0
+    fractions: int = 0
+    low: float = inf
+    highs: dict[str, float] = field(default_factory=dict)
+    width: int = 0
+
+    @classmethod
+    def of(cls, column: Column) -> "Profile":
+        """The profile of some cells. A bad one is reported later, when its row is scored."""
+        for cells in (column, column[:1]) if len(column.cells) else ():
+            try:
+                return _of_lists(cells) if cells.holds_lists() else _of_values(cells)
+            except TableError:
+                continue
+        return cls()
+
+    def __add__(self, other: "Profile") -> "Profile":
+        return Profile(
+            Counter(dict((self.labels + other.labels).most_common(MAX_LABELS + 1))),
+            self.filled + other.filled,
+            self.numbers + other.numbers,
+            self.inside + other.inside,
+            self.fractions + other.fractions,
+            min(self.low, other.low),
+            self.highs | {k: max(v, self.highs.get(k, v)) for k, v in other.highs.items()},
+            self.width or other.width,
+        )
+
+    @property
+    def high(self) -> float:
+        return max(self.highs.values(), default=-inf)
+
+    @property
+    def is_numeric(self) -> bool:
+        return 2 * self.numbers > self.filled
+
+    @property
+    def is_in_range(self) -> bool:
+        """Whether the cells lie from 0 to 1. A few bad ones must not hand the role to a rival."""
+        return self.inside > 0 and self.filled - self.inside <= max(1, self.filled // 100)
+
+
+def _of_numbers(column: Column, values: Floats, counts: Any, **known: Any) -> Profile:
+    counts = np.broadcast_to(counts, values.shape)[~np.isnan(values)]
+    values = values[~np.isnan(values)]
+    doubled = 2 * values.clip(-1e15, 1e15)
+    return Profile(
+        numbers=int(counts.sum()),
+        inside=int(counts[(values >= 0) & (values <= 1)].sum()),
+        fractions=int(counts[doubled != np.rint(doubled)].sum()),
+        low=values.min(initial=inf),
+        highs={column.source: values.max()} if len(values) else {},
+        **known,
+    )
+
+
+def _of_lists(column: Column) -> Profile:
+    values = column.lists()
+    filled = np.count_nonzero(~np.isnan(values))
+    return _of_numbers(column, values.ravel(), 1, filled=filled, width=values.shape[1])
+
+
+def _of_values(column: Column) -> Profile:
+    for cells in (column[: 2 * MAX_LABELS], column):
+        encoded = cells.labels()
+        counts = np.bincount(encoded.codes)
+        if np.count_nonzero(counts) > MAX_LABELS:
+            break
+    used = np.flatnonzero(counts)[: MAX_LABELS + 1]
+    texts = encoded.texts[: used[-1] + 1].to_pylist()
+    labels = Counter({texts[i]: int(counts[i]) for i in used.tolist() if not is_missing(texts[i])})
+    if len(used) <= MAX_LABELS:
+        values = np.array([*map(parse_number, labels)], float)
+        return _of_numbers(column, values, [*labels.values()], labels=labels, filled=labels.total())
+    if all(parse_number(label) is None for label in labels):
+        return Profile(labels, filled=len(column.cells))
+    values, unreadable = column.try_numbers()
+    filled = np.count_nonzero(~np.isnan(values) | (False if unreadable is None else unreadable))
+    return _of_numbers(column, values, 1, labels=labels, filled=filled)
 
 
 @dataclass(frozen=True)
 class Survey:
-    """A table's first rows. The truth is among the `truths` and the model among the `models`.
+    """A table's columns. The truth is among the `truths`, and the model among the `models`.
 
-    These are `separate` when the truth came from a file of its own. A column of lists that were
-    dicts has `keys`.
+    Attributes:
+        head: The first rows.
+        sample: Rows that `where` keeps: the first ones or, once `completed`, a draw from all, which
+            leaves out nested columns.
+        separate: Whether the truth came from a table of its own.
     """
 
     table: Table
+    options: Options
     head: Batch
+    sample: Batch
     truths: Sequence[str]
     models: Sequence[str]
-    logits: bool
-    separate: bool = False
-    keys: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    _numbers: dict[str, NDArray[np.float64]] = field(default_factory=dict)
-    _labels: dict[str, dict[str, int]] = field(default_factory=dict)
+    separate: bool
+    _profiles: dict[str, Profile] = field(default_factory=dict)
+    _numbers: dict[str, Floats] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, table: Table, logits: bool, truths: Sequence[str] = ()) -> Self:
-        """Survey a table, to which the columns `truths` may have been joined."""
+    def of(cls, table: Table, options: Options, truths: Sequence[str] = ()) -> Self:
+        """Survey the first rows of a table, to which the columns `truths` may have been joined."""
         models = [column for column in table.columns if column not in truths]
-        return cls(table, table.head(), truths or models, models, logits, separate=bool(truths))
+        head = table.head()
+        sample = options.where.on(table).select(head)
+        return cls(table, options, head, sample, truths or models, models, bool(truths))
 
-    def respelled(self, spelling: Spelling) -> Self:
-        """The survey with lists for dicts, and fractions for percentages."""
-        head = spelling.undone(self.head, self.models)
-        if head is self.head:
-            return self
-        return replace(self, head=head, keys=spelling.keys, _numbers={}, _labels={})
+    def completed(self, columns: Sequence[str]) -> Self:
+        """The survey of all the rows of some columns, which takes a pass over the table."""
+        where = self.options.where.on(self.table)
+        profiles, sample = reduce(
+            _merge, scan(self.table, _survey, [*columns, *where.columns], where.select)
+        )
+        return replace(self, sample=sample, _profiles=profiles, _numbers={})
+
+    def __getitem__(self, column: str) -> Profile:
+        if column not in self._profiles:
+            self._profiles[column] = Profile.of(self.sample.columns.get(column, self.head[column]))
+        return self._profiles[column]
 
     def title(self, column: str) -> str:
         """A column's name in its own file."""
         return self.head[column].name
 
-    def numbers(self, column: str) -> NDArray[np.float64]:
-        """A column's first values: all NaN unless most of them are numbers."""
-        if column not in self._numbers:
-            nothing = np.full(len(self.head), np.nan)
-            try:
-                values, unreadable = self.head[column].try_numbers()
-            except TableError:
-                values, unreadable = nothing, None
-            words = 0 if unreadable is None else unreadable.sum()
-            self._numbers[column] = nothing if words > np.sum(~np.isnan(values)) else values
-        return self._numbers[column]
+    def titles(self, columns: Sequence[str]) -> list[str]:
+        return [self.head[column].name for column in columns]
 
-    def labels(self, column: str) -> dict[str, int]:
-        """How often each label occurs at first. Labels that come only later count once."""
-        if column not in self._labels:
-            try:
-                labels = self.head[column].labels()
-            except TableError:
-                return {}
-            counts = zip(labels.names, np.bincount(labels.codes).tolist(), strict=False)
-            found = {name: count for name, count in counts if count and not is_missing(name)}
-            if not found and (len(self.truths) == 1 or roles.names_truth(self.title(column))):
-                found = dict.fromkeys(islice(self.table.distinct(column), 2), 1)
-            self._labels[column] = found
-        return self._labels[column]
-
-    def is_yes_no(self, column: str) -> bool:
-        """Whether a column holds answers to a yes-or-no question, or chances of yes."""
-        labels = self.labels(column)
-        fitting = sum(count for label, count in labels.items() if chance(label) is not None)
-        return fitting > 0 and fitting >= 0.9 * sum(labels.values()) - (fitting > 1)
-
-    def is_fractional(self, column: str) -> bool:
-        """Whether a column has fractions other than the halves that stand for ties."""
-        values = self.numbers(column)
-        return bool((2 * values[np.isfinite(values)] % 1).any())
-
-    def is_soft(self, column: str) -> bool:
-        """Whether a column holds fractions or lists, and so no plain labels."""
-        return self.is_fractional(column) or self.head[column].holds_lists()
-
-    def is_forecast(self, column: str) -> bool:
-        """Whether a column's values could be probabilities, or logits if those were asked for."""
-        values = self.numbers(column)
-        values = values[~np.isnan(values)]
-        inside = int(np.sum((values >= 0) & (values <= 1) | self.logits))
-        return inside > 0 and inside >= min(MOSTLY * len(values), len(values) - 1)
-
-    def gap(self, columns: Iterable[str], total: float = 1) -> float:
-        """How far from `total` the columns' sum lies in a typical row."""
-        gaps = np.abs(np.sum([self.numbers(column) for column in columns], axis=0) - total)
-        return _typical(gaps)
-
-    def is_whole(self, part: Part) -> bool:
-        """Whether the columns sum to 1, as a probability for each class does."""
-        return part.form == "columns" and self.gap(part.columns) <= MAX_ROUNDING + 1e-9
-
-    def holds_probabilities(self, part: Part) -> bool:
-        """Whether nearly all values lie from 0 to 1 or, if they cover the classes, sum to 1."""
-        if part.form == "columns":
-            return self.is_whole(part)
-        if part.form == "single":
-            values = self.numbers(part.name)
-            return bool(np.sum(np.abs(values - 0.5) > 0.5) <= 0.1 * np.sum(~np.isnan(values)))
-        try:
-            sums = self.head[part.name].lists().sum(axis=1)
-        except TableError:
-            return False
-        return _typical(np.abs(sums - 1)) <= MAX_ROUNDING + 1e-9
-
-    def forecasts(self, model: Part) -> NDArray[np.float64]:
-        """A model's first rows as probabilities, unchecked, with a column for each class."""
-        if model.form == "list":
-            values = self.head[model.name].lists()
-        else:
-            values = np.array([self.numbers(column) for column in model.columns]).T
-        if model.form == "single":
-            values = np.c_[np.zeros_like(values) if self.logits else 1 - values, values]
-        if self.logits:
-            with np.errstate(invalid="ignore"):
-                values = np.exp(values - np.logaddexp.reduce(values, axis=1, keepdims=True))
-        return values
-
-    def width(self, part: Part) -> int:
-        """The number of classes that a part of several columns, or of lists, covers."""
-        if part.form == "list":
-            return int(self.head[part.name].lists().shape[1])
-        return len(part.columns)
+    def rows(self, columns: Sequence[str]) -> Batch:
+        """The sample, or the first rows if it lacks one of these columns."""
+        has_all = len(self.sample) and all(column in self.sample.columns for column in columns)
+        return self.sample if has_all else self.head
 
     def part(self, columns: Sequence[str]) -> Part:
         """The part that these columns make."""
         if len(columns) > 1:
             return Part(tuple(columns), "columns")
-        return Part(tuple(columns), "list" if self.head[columns[0]].holds_lists() else "single")
+        holds_lists = self[columns[0]].width or self.head[columns[0]].holds_lists()
+        return Part(tuple(columns), "list" if holds_lists else "single")
 
-    def lists(self, columns: Iterable[str]) -> list[Part]:
-        """The columns of lists among these."""
-        return [Part((c,), "list") for c in columns if self.head[c].holds_lists()]
+    def width(self, part: Part) -> int:
+        """How many values a part has in each row."""
+        return self[part.name].width if part.form == "list" else len(part.columns)
 
-    def families(self, columns: Sequence[str], labels: Iterable[str] = ()) -> list[Part]:
-        """Sets of columns that may hold one value for each class."""
-        # No sum would show that a logit is missing, so a column that is empty at first counts.
-        late = {c for c in columns if self.logits and self.comes_late(c)}
-        numeric = [column for column in columns if column in late or self.is_forecast(column)]
-        fractional = {column for column in numeric if self.is_fractional(column)} | late
-        wanted = {label.casefold() for label in labels}
-        filled = [column for column in numeric if column not in late]
-        sets = [filled, [c for c in numeric if c.casefold() in wanted], *_by_affix(numeric)]
-        sets += [[column for column in each if column in fractional] for each in sets]
-        if not self.logits:
-            sets += self._runs(numeric)
-        return [Part(each, "columns") for each in dict.fromkeys(map(tuple, sets)) if len(each) > 1]
+    def values(self, part: Part) -> Floats:
+        """Some of a part's full rows, unchecked, of shape (rows, width)."""
+        rows = self.rows(part.columns)
+        try:
+            if part.form == "list":
+                values = rows[part.name].lists()
+            else:
+                new = (column for column in part.columns if column not in self._numbers)
+                self._numbers.update({c: self.rows([c])[c].try_numbers()[0] for c in new})
+                values = np.array([self._numbers[column] for column in part.columns]).T
+        except TableError:
+            return np.empty((0, max(self.width(part), 1)))
+        return values[~np.isnan(values).any(axis=1)]
 
-    def comes_late(self, column: str) -> bool:
-        """Whether a column is empty in the first rows, and has a number further down."""
-        if self.is_forecast(column) or self.labels(column) or self.head[column].is_nested:
-            return False
-        return parse_number(next(self.table.distinct(column), "")) is not None
-
-    def _runs(self, columns: list[str]) -> Iterator[list[str]]:
-        """For each of the first few columns, the run of neighbours whose sum is nearest to 1."""
-        values = np.array([self.numbers(column)[:100] for column in columns])
-        for start in range(min(len(columns) - 1, 12)):
-            gaps = np.nan_to_num(np.abs(values[start:].cumsum(axis=0) - 1), nan=1).mean(axis=1)
-            yield columns[start : len(columns) - int(gaps[::-1].argmin())]
-
-    @cached_property
-    def picks(self) -> set[str]:
-        """The columns that hold the model's own choice of class."""
-        named = [column for column in self.table.columns if roles.names_pick(self.title(column))]
-        return {column for column in named if not self.is_fractional(column)}
+    def is_percent(self, columns: Sequence[str]) -> bool:
+        """Whether columns hold bare percentages. A sheet keeps 80% as 0.8 under the same header."""
+        marked = not self.options.logits and all("%" in title for title in self.titles(columns))
+        return marked and any(self[column].high > 1 for column in columns)
 
 
-def _typical(gaps: NDArray[np.float64]) -> float:
-    """The lower median, NaN aside."""
-    gaps = np.sort(gaps[~np.isnan(gaps)])
-    return float(gaps[(len(gaps) - 1) // 2]) if len(gaps) else np.inf
+def scan(
+    table: Table, function: Callable[..., Any], columns: Sequence[str], *args: Any
+) -> Iterator[Any]:
+    """`function(batches, *args)` for each partition of a table on a cluster, or else just once."""
+    if isinstance(table, DistributedTable):
+        return table.map(function, columns, lambda: args)
+    return iter([function(table.batches(columns), *args)])
 
 
-def _by_affix(columns: Iterable[str]) -> Iterable[list[str]]:
-    """Columns that start alike, or end alike, up to a separator or a digit."""
-    groups = defaultdict(list)
-    for column in columns:
-        for cut in re.finditer(r"(?<=[\W_])(?=.)|(?<=.)(?=[\W_])|(?<=\D)(?=\d)", column):
-            groups["start", column[: cut.start()]].append(column)
-            groups["end", column[cut.start() :]].append(column)
-    return groups.values()
+Surveyed = tuple[dict[str, Profile], Batch]
+
+
+def _survey(batches: Iterator[Batch], select: Callable[[Batch], Batch]) -> Surveyed:
+    total: Surveyed = {}, Batch(np.empty(0, np.int64), {})
+    for batch in filter(len, map(select, batches)):
+        profiles = {name: Profile.of(column) for name, column in batch.columns.items()}
+        drawn = _draw(batch).columns.items()
+        texts = {name: replace(c, cells=c.text()) for name, c in drawn if not c.is_nested}
+        total = _merge(total, (profiles, Batch(_draw(Batch(batch.rows, {})).rows, texts)))
+    return total
+
+
+def _merge(one: Surveyed, other: Surveyed) -> Surveyed:
+    if not (one[0] and other[0]):
+        return one if one[0] else other
+    (profiles, first), (more, second) = one, other
+    rows = np.concatenate([first.rows, second.rows])
+    columns = {
+        name: replace(column, cells=pa.concat_arrays([column.cells, second[name].cells]), rows=rows)
+        for name, column in first.columns.items()
+        if name in second.columns
+    }
+    return {name: profiles[name] + more[name] for name in profiles}, _draw(Batch(rows, columns))
+
+
+def _draw(batch: Batch) -> Batch:
+    """The rows whose numbers hash lowest, which are a fair sample of a sorted file too."""
+    if len(batch) <= HEAD_ROWS:
+        return batch
+    hashes = hash64(batch.rows)
+    return batch.select(hashes < np.partition(hashes, HEAD_ROWS)[HEAD_ROWS])

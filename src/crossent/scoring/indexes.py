@@ -18,7 +18,7 @@ _UNNAMED = re.compile(r"__index_level_0__|column 1|Unnamed: 0")
 
 def check_same_order(data: Source, table: Table, source: Source, other: Table) -> None:
     """Raise if the two sources' indexes hold the same values in another order."""
-    if _is_pandas(data) and _is_pandas(source):
+    if is_pandas(data) and is_pandas(source):
         ours, theirs = data.index, source.index
         mixed = len(ours) == len(theirs) and not ours.equals(theirs) and ours.isin(theirs).all()
     else:
@@ -34,7 +34,8 @@ def check_same_order(data: Source, table: Table, source: Source, other: Table) -
         )
 
 
-def _is_pandas(source: Source) -> bool:
+def is_pandas(source: Source) -> bool:
+    """Whether the source is a pandas frame or series. This never imports pandas."""
     kinds = type(source).__mro__
     return any(kind.__module__.startswith("pandas") for kind in kinds) and hasattr(source, "iloc")
 
@@ -46,7 +47,7 @@ def _index(source: Source, table: Table) -> Table | None:
         return _counting(stored)
     if column := next((c for c in table.columns if c == stored or _UNNAMED.fullmatch(c)), None):
         return replace(table, columns=(column,))
-    if _is_pandas(source) and source.index.nlevels == 1:
+    if is_pandas(source) and source.index.nlevels == 1:
         return open_table({source.index.name or "": source.index})
     return None
 

@@ -1,11 +1,11 @@
-"""Probabilities that are written as dicts or as bare percentages, and JSON by column."""
+"""Forecasts that name their classes in each row, bare percentages, and JSON by column."""
 
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
-from scoring.cases import ANIMALS, command_refusal, refusal, simulate
+from scoring.cases import ANIMALS, Case, command_refusal, refusal, simulate
 
 from crossent import score
 
@@ -40,9 +40,9 @@ def test_dicts_with_numbers_or_escapes_for_keys():
 @pytest.mark.parametrize(
     ("last", "message"),
     [
-        ("{'a': 0.5, 'b': 0.5, 'c': 0.1}", "has the key 'c'"),
+        ("{'a': 0.5, 'b': 0.5, 'c': 0.1}", "sums to 1.1"),
         ("{'a': 0.5, 'b': 0.", "is not a dict"),
-        ("{'a': 1.0}", "no probability in 'probs'"),
+        ("{'a': 0.9}", "sums to 0.9"),
         ("{'a': 0.5, 'b': 'x'}", "is not a number"),
     ],
 )
@@ -69,8 +69,59 @@ def test_a_spreadsheets_percentages_are_fractions_already():
 
 def test_features_in_dicts_or_percentages_stay_out_of_the_way():
     features = {"sand (%)": 100 * YES, "clay (%)": 100 - 100 * YES, "soil": [*map(str, DICTS)]}
-    assert score(features | {"label": COIN.y, "xgboost": YES}).cross_entropy == COIN.loss
-    assert "--prob 'humidity (%)'" in command_refusal({"rained": COIN.y, "humidity (%)": 100 * YES})
+    assert score(features | {"label": COIN.y, "prob": YES}).cross_entropy == COIN.loss
+    assert "--prob xgboost" in command_refusal(features | {"label": COIN.y, "xgboost": YES})
+
+
+def test_percentages_may_start_under_1():
+    rare = simulate(9000, 2).p[:, 1] ** 6
+    rain = np.random.default_rng(1).random(9000) < (rare := np.sort(rare))
+    case = Case(rain * 1, np.c_[1 - rare, rare])
+    assert rare[2500] < 0.01
+    assert score({"label": rain, "chance (%)": 100 * rare}).cross_entropy == case.loss
+
+
+def test_files_on_two_scales_are_refused(tmp_path):
+    for name, scale in (("a.csv", 100), ("b.csv", 1)):
+        pd.DataFrame({"label": COIN.y, "chance (%)": scale * YES}).to_csv(
+            tmp_path / name, index=False
+        )
+    for files in (["a.csv", "b.csv"], ["b.csv", "a.csv"]):
+        message = refusal([tmp_path / name for name in files], label="label", prob="chance (%)")
+        assert f"may hold fractions in {tmp_path / 'b.csv'}" in message
+
+
+@pytest.mark.parametrize("names", [ANIMALS, [0, 1, 2], [3, 1, 2]])
+@pytest.mark.parametrize("suffix", ["", ".jsonl", ".csv", ".parquet"])
+@pytest.mark.parametrize("form", ["objects", "lists", "columns"])
+def test_classes_that_are_named_in_each_row(tmp_path, names, suffix, form):
+    order = np.argsort(-CASE.p)
+    labels, scores = np.array(names)[order], np.take_along_axis(CASE.p, order, 1)
+    rows = zip(labels.tolist(), scores.tolist(), strict=True)
+    model = {
+        "objects": {
+            "out": [[{"label": k, "score": v} for k, v in zip(*row, strict=True)] for row in rows]
+        },
+        "lists": {"labels": labels.tolist(), "scores": scores.tolist()},
+        "columns": {f"#{i + 1} Score": scores[:, i] for i in range(3)}
+        | {f"#{i + 1} Class": labels[:, i] for i in range(3)},
+    }[form]
+    data = pd.DataFrame({"label": np.array(names)[CASE.y]} | model)
+    if suffix:
+        path = tmp_path / f"p{suffix}"
+        options = {"orient": "records", "lines": True} if suffix == ".jsonl" else {"index": False}
+        getattr(data, f"to_{suffix[1:].rstrip('l')}")(path, **options)
+        data = path
+    assert score(data).cross_entropy == pytest.approx(CASE.losses.mean())
+
+
+def test_a_class_may_first_be_named_in_the_last_row():
+    cells = ["{'a': 0.5, 'b': 0.5}"] * 2999 + ["{'c': 0.25, 'a': 0.75}"]
+    result = score({"label": ["a", "b"] * 1499 + ["a", "c"], "probs": cells})
+    assert (result.cross_entropy, result.classes) == (
+        pytest.approx(np.log(2) * 3001 / 3000),
+        ("a", "b", "c"),
+    )
 
 
 @pytest.mark.parametrize("indent", [None, 2])

@@ -10,14 +10,15 @@ from numpy.typing import NDArray
 
 from crossent.errors import LabelError, TableError
 from crossent.literals import parse_number
-from crossent.scoring.columns import roles
-from crossent.scoring.columns.classes import Classes, chances, plain
-from crossent.scoring.columns.long_form import LongForm
-from crossent.scoring.columns.options import Options
+from crossent.scoring.columns import names
+from crossent.scoring.columns.classes import Classes, chance, chances, plain
 from crossent.scoring.columns.survey import Survey
+from crossent.scoring.long_form import LongForm
+from crossent.scoring.options import Options
 from crossent.stats.intervals import Floats
 from crossent.tables import Batch, Column, Table, group_by_id
 from crossent.tables.buffers import from_numpy
+from crossent.tables.joins import ids_of
 from crossent.tables.table import batch_rows
 
 
@@ -34,22 +35,22 @@ class Places:
 def widen(table: Table, form: LongForm, options: Options) -> tuple[Table, Classes]:
     """The table with a row for each id, numbered as its first long row was, and the classes."""
     table = group_by_id(table, form.id)
-    survey = Survey.of(table, options.logits)
+    survey = Survey.of(table, options)
     classes = _classes(table, form, survey)
     typed = {table.lookup(name) for name in options.prob + options.against_prob}
     varying = [c for c in table.columns if c != form.class_column and _varies(survey, form.id, c)]
-    answers = {c for c in varying if survey.is_yes_no(c) and not survey.is_fractional(c)}
+    answers = {c for c in varying if _holds_answers(survey, c)}
     spread = {
         column
         for column in table.columns
-        if column not in (form.id, form.class_column)
+        if column not in (*form.id, form.class_column)
         and (column in typed or column in answers or _is_value(survey, column, column in varying))
     }
     kept = [
         column
         for column in table.columns
         if column != form.class_column
-        and (column in spread or column not in varying or roles.names_truth(column))
+        and (column in spread or column not in varying or names.follows(names.TRUTH, column))
     ]
 
     def read(columns: Sequence[str]) -> Iterator[Batch]:
@@ -71,38 +72,47 @@ def widen(table: Table, form: LongForm, options: Options) -> tuple[Table, Classe
 
 def _classes(table: Table, form: LongForm, survey: Survey) -> Classes:
     """The classes. Two spellings are one class, unless some id has a row for each."""
-    names = list(table.counts(form.class_column))
-    ids, labels = survey.head[form.id].texts(), survey.head[form.class_column].texts()
+    found = list(table.counts(form.class_column))
+    ids, labels = ids_of(survey.head, form.id).texts(), survey.head[form.class_column].texts()
     rows = Counter((key, plain(label)) for key, label in set(zip(ids, labels, strict=True)))
     if max(rows.values()) == 1:
-        names = list({plain(name): name for name in reversed(names)}.values())[::-1]
-    if all(parse_number(name) is not None for name in names):
-        names.sort(key=float)
-    return Classes(tuple(names))
+        found = list({plain(name): name for name in reversed(found)}.values())[::-1]
+    if all(parse_number(name) is not None for name in found):
+        found.sort(key=float)
+    return Classes(tuple(found))
 
 
-def _varies(survey: Survey, key: str, column: str) -> bool:
+def _varies(survey: Survey, key: Sequence[str], column: str) -> bool:
     """Whether a column's value differs within most ids."""
-    if not survey.labels(column):
+    if not survey[column].labels:
         return False
-    ids, codes = (survey.head[name].labels().codes for name in (key, column))
+    ids, codes = ids_of(survey.head, key).labels().codes, survey.head[column].labels().codes
     changes = (np.diff(ids) == 0) & (np.diff(codes) != 0)
     return len(np.unique(ids[1:][changes])) > 0.3 * len(np.unique(ids))
 
 
 def _is_value(survey: Survey, column: str, varies: bool) -> bool:
-    return survey.is_fractional(column) and (varies or roles.names_probability(column))
+    return bool(survey[column].fractions) and (varies or names.follows(names.PROBABILITY, column))
+
+
+def _holds_answers(survey: Survey, column: str) -> bool:
+    """Whether a column marks the rows of what happened, a few bad cells aside."""
+    labels = survey[column].labels
+    others = sum(count for label, count in labels.items() if chance(label) is None)
+    return not survey[column].fractions and others <= labels.total() // 10
 
 
 def _pieces(table: Table, form: LongForm, columns: Sequence[str], size: int) -> Iterator[Batch]:
     """Batches of at most `size` ids, since a sparse table grows as it widens."""
-    for batch in table.batches([form.id, form.class_column, *columns]):
-        cuts = np.flatnonzero(np.diff(batch[form.id].labels().codes, prepend=-1))[::size].tolist()
+    for batch in table.batches([*form.id, form.class_column, *columns]):
+        cuts = np.flatnonzero(np.diff(ids_of(batch, form.id).labels().codes, prepend=-1))[
+            ::size
+        ].tolist()
         yield from map(batch.slice, cuts, [*cuts[1:], len(batch)])
 
 
 def _places(batch: Batch, form: LongForm, classes: Classes) -> Places:
-    fresh = np.diff(batch[form.id].labels().codes, prepend=-1) != 0
+    fresh = np.diff(ids_of(batch, form.id).labels().codes, prepend=-1) != 0
     column = batch[form.class_column]
     labels = column.labels()
     positions = np.array([classes.index(name) for name in labels.names])[labels.codes]
@@ -114,7 +124,7 @@ def _places(batch: Batch, form: LongForm, classes: Classes) -> Places:
         index = int(twice[cells[twice] == cells[twice[0]]][1])
         raise TableError(
             f"{column.where(index)} repeats the class {column.text_at(index)!r} "
-            f"for the id {batch[form.id].text_at(index)!r}"
+            f"for the id {ids_of(batch, form.id).text_at(index)!r}"
         )
     return Places(np.flatnonzero(fresh), ids, positions, len(classes))
 

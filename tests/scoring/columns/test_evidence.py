@@ -1,4 +1,4 @@
-"""Tables whose only reading may still be the wrong one."""
+"""Rule 4: readings that the rows refuse."""
 
 import numpy as np
 import pandas as pd
@@ -14,26 +14,55 @@ WEATHER = {"temperature": 30 * NOISE, "rained": COIN.y}
 
 
 @pytest.mark.parametrize(
-    ("data", "column"),
+    ("data", "label", "prob", "cause"),
     [
-        ({"rained": COIN.y, "humidity": YES}, "humidity"),
-        ({"label": COIN.y, "market_share": YES}, "market_share"),
-        ({"passed": COIN.y, "diligence": NOISE}, "diligence"),
-        (WEATHER | {"gloom": YES}, "gloom"),
-        ({"age": (60 * NOISE).round(), "target": COIN.y, "zeal": YES}, "zeal"),
+        ({"label": COIN.y, "age": 60 * NOISE, "internet": NOISE}, "label", "internet", "a model"),
+        ({"is_member": FLAG, "prob": YES}, "is_member", "prob", "looks like the truth"),
+        ({"special": [False] * 200, "prob": YES}, "special", "prob", "looks like the truth"),
+        (
+            {"label": COIN.y, "zeal": 0.2 * YES},
+            "label",
+            "zeal",
+            "base rates",
+        ),
+        ({"label": YES > 0.3, "probability": YES}, "label", "probability", "threshold of 0.3"),
+        (
+            {"label": 1 - COIN.y * FLAG, "p": NOISE / 100 + 0.99},
+            "label",
+            "p",
+            "confidence",
+        ),
+        ({"label": COIN.y, "prob": COIN.p.max(1)}, "label", "prob", "confidence in a pick"),
+        ({"label": COIN.y, "prob": np.exp(-COIN.losses)}, "label", "prob", "the true class"),
+        ({"label": CASE.y, "probs": -np.sort(-CASE.p)}, "label", "probs", "ranked within each row"),
+        ({"label": CASE.p.argmax(1), "probs": CASE.p}, "label", "probs", "own pick"),
     ],
 )
-def test_a_lone_feature_is_not_taken_for_the_model(data, column):
-    assert f"--prob {column}" in command_refusal(data)
-    assert score(data, prob=column).rows == 200
+def test_a_guess_is_refused_with_its_cause_and_scored_when_typed(data, label, prob, cause):
+    assert cause in refusal(data)
+    assert score(data, label=label, prob=prob).rows == 200
 
 
-@pytest.mark.parametrize("name", ["xgboost", "elo", "RandomForest", "lgbm_v2", "model_b", "rained"])
-def test_a_column_named_after_a_model_needs_no_options(name):
-    if name == "rained":
-        result = score({"age": 30 * NOISE, name: 1 - YES}, truth={name: COIN.y})
-    else:
-        result = score(WEATHER | {name: 1 - YES})
+def test_one_row_anywhere_shows_that_the_truth_is_no_pick():
+    yes = simulate(140_000, 2).p[:, 1]
+    assert "own pick" in refusal({"label": yes > 0.5, "prob": yes})
+    for row in (yes[:100].argmax(), 139_000 + yes[139_000:].argmax()):
+        label = (yes > 0.5) & (np.arange(len(yes)) != row)
+        assert score({"label": label, "prob": yes}).rows == 140_000
+
+
+def test_a_bad_model_under_usual_names_is_scored():
+    assert score({"label": COIN.y, "prob": NOISE}).skill < 0
+    assert score({"label": CASE.y, "probs": simulate(seed=3).p}).skill < 0
+
+
+@pytest.mark.parametrize("name", ["xgboost", "elo", "RandomForest", "lgbm_v2", "gloom"])
+def test_the_only_reading_is_taken_whatever_its_names(name):
+    assert score(WEATHER | {name: YES}).cross_entropy == COIN.loss
+
+
+def test_a_submission_is_named_as_its_solution_is():
+    result = score({"age": NOISE, "rained": 1 - YES}, truth={"rained": COIN.y})
     assert result.cross_entropy == Case(COIN.y, 1 - COIN.p).loss
 
 
@@ -41,7 +70,6 @@ def test_the_only_numbers_in_a_table_are_the_model_whatever_their_name():
     keys = {"id": np.arange(200), "fold": np.arange(200) % 5, "year": 1900 + np.arange(200) // 2}
     assert score(keys | {"rained": COIN.y, "alice": YES}).cross_entropy == COIN.loss
     assert score({"rained": [0] * 20, "alice": [0.1] * 19 + [0.6]}).rows == 20
-    assert score({"label": COIN.y, "alice": NOISE}).skill < 0
     assert score({"alice": NOISE}, truth={"rained": COIN.y}).skill < 0
 
 

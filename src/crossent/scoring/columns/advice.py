@@ -1,0 +1,103 @@
+"""What an error offers: readings that can be pasted, and options that the values bear out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from crossent.errors import CrossentError, Message, TableError, parameter
+from crossent.scoring.columns.candidates import is_sound
+from crossent.scoring.columns.layout import Layout, Part
+from crossent.scoring.columns.survey import Survey
+from crossent.scoring.metrics import as_distributions
+from crossent.scoring.reader import Reader
+from crossent.tables import listing
+
+MAX_CHOICES = 12
+
+
+def choices(survey: Survey, layouts: Sequence[Layout], is_cut: bool = False) -> Message:
+    """A line of options for each reading that can be scored, the likeliest first."""
+    sound = {model: is_sound(survey, model) for model in {layout.model for layout in layouts}}
+    layouts = [layout for layout in layouts if sound[layout.model]]
+    # Among readings of any merit the names come first. A perfect one is likely the model's pick.
+    skills = {layout: _skill(survey, layout) for layout in layouts}
+    layouts.sort(key=lambda each: (skills[each] <= 0, -sum(each.names), -skills[each]))
+    lines = ["\n  " + layout.typed(survey.table.columns) for layout in layouts[:MAX_CHOICES]]
+    if lines and ((more := len(layouts) - len(lines)) or is_cut):
+        lines.append(Message.of(f"\nThe list is cut: there are {'over ' * is_cut}{more:,} more."))
+    return Message.of(*lines)
+
+
+def _skill(survey: Survey, layout: Layout) -> float:
+    """The share of the base rates' Brier score that a reading saves, in the sample."""
+    rows = survey.rows(layout.columns)
+    rows = type(rows)(rows.rows, {column: rows[column] for column in layout.columns})
+    reader = Reader(survey.table, layout, survey.options.logits, survey.options.multilabel)
+    try:
+        outcomes = reader.outcomes(rows)
+        q = reader.values(
+            rows if outcomes.has_outcome is None else rows.select(outcomes.has_outcome)
+        )
+    except CrossentError:
+        return -np.inf
+    y = as_distributions(outcomes.truth, q.shape[1])
+    with np.errstate(all="ignore"):
+        q = np.exp(q - q.max(axis=1, keepdims=True)) if reader.logits else q
+        q = 1 / q if survey.options.odds and (q > 1).any() else q
+        q = q / q.sum(axis=1, keepdims=True)
+        y, q = (each[~np.isnan(q).any(axis=1)] for each in (y, q))
+        if not len(y) or (len(y) >= 20 and (y.argmax(axis=1) == q.argmax(axis=1)).all()):
+            return 0.0
+        return float(np.nan_to_num(1 - np.square(y - q).sum() / np.square(y - y.mean(0)).sum()))
+
+
+def scale_advice(survey: Survey, model: Part) -> Message:
+    """What a model's values look like, if most are not probabilities as they stand."""
+    if is_sound(survey, model) or not len(values := survey.values(model)):
+        return Message.of()
+    low, high, is_single = values.min(), values.max(), values.shape[1] == 1
+    with np.errstate(all="ignore"):
+        total, book = np.median(values.sum(axis=1)), np.median((1 / values).sum(axis=1))
+    if low >= 0 and high <= 1:
+        advice = ". If each is the chance of a label of its own, add " + parameter(
+            "multilabel", True
+        )
+        return (
+            advice
+            if values.sum(axis=1).max() > 1.02
+            else Message.of(". Is a class's column missing?")
+        )
+    if np.mean((values < 0) | (values > 1)) < 0.1:
+        return Message.of()
+    if low >= 1 and not is_single and 0.95 < book < 1.4:
+        return ". These look like decimal odds: add " + parameter("odds", True)
+    if low >= 0 and high <= 100 and (is_single or abs(total - 100) <= 2):
+        return Message.of(". Percentages need a % sign, in the cells or the header")
+    if is_single and high <= 0:
+        return ". If it is the logarithm of the probability of what happened, use " + parameter(
+            "log_likelihood", model.name
+        )
+    # American odds are negative too, but never small.
+    if low < 0 and np.abs(values).min() < 100:
+        kind = "log-odds" if is_single else "logits or log-probabilities"
+        return f". If these are {kind}, add " + parameter("logits", True)
+    return Message.of()
+
+
+def no_reading(survey: Survey, has_model: bool) -> TableError:
+    """The error for a table in which nothing could be the model, or nothing fits it."""
+    table = survey.table
+    columns = f"The columns are {listing(table.columns, 20)}"
+    if has_model:
+        return TableError(
+            f"no column of {table.name} looks like the truth. {columns}. Name it with "
+            + parameter("label", "COL")
+            + ", or give the outcomes with "
+            + parameter("truth", "FILE")
+        )
+    soft = [column for column in survey.models if survey[column].fractions]
+    hint = scale_advice(survey, survey.part(soft)) if soft else Message.of()
+    return TableError(
+        f"no column of {table.name} looks like a model's probabilities. {columns}"
+        + (f". See {listing(soft)}" + hint if hint else ". Name them with " + parameter("prob"))
+    )

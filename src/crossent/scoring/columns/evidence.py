@@ -1,0 +1,203 @@
+"""Rule 4: sums over all the rows, by which a guessed reading may be refused but never chosen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import inf, log, sqrt
+
+import numpy as np
+
+from crossent.errors import LabelError, Message, TableError, parameter
+from crossent.scoring.columns import names
+from crossent.scoring.columns.layout import Layout, Part
+from crossent.scoring.columns.names import Name
+from crossent.scoring.metrics import as_distributions, probabilities_of
+from crossent.scoring.reader import Forecast, Truth
+from crossent.stats.mergeable import NamedSums
+
+MIN_ROWS = 30
+# A model says something about the truth if they correlate this well, or so many standard errors
+# from 0. Features correlate too, so under odd names it must also beat the base rates.
+_MIN_CORRELATION, _MIN_ERRORS = 0.28, 3.5
+# From this many, the reading may well be right, and its refusal offers it.
+_PLAUSIBLE_ERRORS = 2.0
+_GLANCE = 256
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What some rows say about a reading, whatever their weights. It merges with `+`.
+
+    Attributes:
+        sums: The count of `rows`; for each class the sums of `y`, `q` and their products; the rows
+            that are `unranked`, or are `misses` of the likeliest class; and the `votes` of
+            `voters` for labels that count from 1.
+        lows: Of two classes, the second's least probability where each happened.
+        highs: Likewise, its greatest.
+    """
+
+    sums: NamedSums = field(default_factory=NamedSums)
+    lows: tuple[float, ...] = (inf, inf)
+    highs: tuple[float, ...] = (-inf, -inf)
+
+    def __add__(self, other: "Evidence") -> "Evidence":
+        lows, highs = map(min, self.lows, other.lows), map(max, self.highs, other.highs)
+        return Evidence(self.sums + other.sums, tuple(lows), tuple(highs))
+
+
+def gather(layout: Layout, truth: Truth, forecast: Forecast) -> Evidence:
+    """The evidence of a batch."""
+    votes = _votes(truth, forecast) if layout.from_zero else Evidence()
+    if min(layout.names) == Name.TYPED:
+        return votes
+    # Under usual names, most causes claim something of every row, which a few rows refute for good.
+    if min(layout.names) == Name.USUAL and layout.model.form != "single":
+        glance = _gather(truth[:_GLANCE], Forecast(forecast.values[:_GLANCE], forecast.logits))
+        if glance.sums["unranked"] and not _is_separated(glance):
+            return votes + glance
+    return votes + _gather(truth, forecast)
+
+
+def _gather(truth: Truth, forecast: Forecast) -> Evidence:
+    q = probabilities_of(forecast) if forecast.logits else forecast.values
+    y = as_distributions(truth, q.shape[1])
+    sums = NamedSums(rows=len(q), y=y.sum(axis=0), q=q.sum(axis=0))
+    sums |= {
+        name: np.einsum("nk,nk->k", *pair)
+        for name, pair in (("yy", (y, y)), ("yq", (y, q)), ("qq", (q, q)))
+    }
+    sums["unranked"] = np.count_nonzero(q[:, :-1] < q[:, 1:])
+    if q.shape[1] > 2:
+        sums["misses"] = np.count_nonzero(np.einsum("nk,nk->n", y, q) < q.max(axis=1))
+        return Evidence(sums)
+    # Adding 2 takes the other outcome's rows out of the running, much faster than a mask.
+    others = 2.0 * (y == 0)
+    lows, highs = (q[:, 1:] + others).min(axis=0), (q[:, 1:] - others).max(axis=0)
+    return Evidence(sums, tuple(lows), tuple(highs))
+
+
+def _votes(truth: Truth, forecast: Forecast) -> Evidence:
+    """Whether the value before each label's position is the higher. One label 0 settles it."""
+    if truth.ndim > 1 or not truth.all():
+        return Evidence(NamedSums(zeros=1))
+    rows = np.arange(len(truth))
+    before, at = forecast.values[rows, truth - 1], forecast.values[rows, truth]
+    wins, losses = np.count_nonzero(before > at), np.count_nonzero(before < at)
+    return Evidence(NamedSums(votes=wins - losses, voters=wins + losses, labels=len(rows)))
+
+
+def _is_separated(evidence: Evidence) -> bool:
+    """Whether the truth is the likeliest class in every row or, of two, is so at some threshold."""
+    if "misses" in evidence.sums:
+        return not evidence.sums["misses"]
+    return evidence.highs[0] <= evidence.lows[1] + 1e-12
+
+
+def check(layout: Layout, evidence: Evidence, others: Callable[[Part], Message]) -> None:
+    """Raise if the rows refuse a reading. `others` offers the readings without a refused part."""
+    _check_from_zero(layout, evidence.sums)
+    if evidence.sums.get("rows", 0) >= MIN_ROWS and (found := _cause(layout, evidence)):
+        part, cause, is_plausible = found
+        offered = others(part)
+        advice = Message.of("\nOther readings:", offered) if offered else ""
+        if is_plausible:
+            advice = Message.of(" If this reading is right, add:\n  ", layout.typed(), advice)
+        else:
+            named = parameter("label") + " and " + parameter("prob")
+            advice = Message.of(" Columns that ", named, " name are scored as typed.", advice)
+        raise TableError(cause + "." + advice)
+
+
+def _cause(layout: Layout, evidence: Evidence) -> tuple[Part, str, bool] | None:
+    """The part that the rows refuse, why, and whether the reading may be right all the same."""
+    truth, model, rows = layout.truth, layout.model, evidence.sums["rows"]
+    y, q, yy, yq, qq = (evidence.sums[name] / rows for name in ("y", "q", "yy", "yq", "qq"))
+    y_variance, q_variance = (yy - y * y).clip(0), (qq - q * q).clip(0)
+    covariance, varies = (yq - y * q).sum(), q_variance.sum() > 1e-12
+    correlation = covariance / sqrt(y_variance.sum() * q_variance.sum() + 1e-18)
+    errors = covariance * sqrt(rows / (y_variance @ q_variance * len(y) / (len(y) - 1) + 1e-18))
+    has_skill = (yy - 2 * yq + qq).sum() < y_variance.sum()
+    informs = correlation >= _MIN_CORRELATION or errors >= _MIN_ERRORS
+    # The classes that are forecast far more often than they happen.
+    inflated = varies & (q - y > 3 * np.sqrt((y_variance + q_variance) / rows))
+
+    # A good model may get a few dozen rows right, if it was sure of them.
+    is_enough = rows * (1 - y.max()) >= 5 and (rows >= 100 or rows * (1 - qq.sum()) >= 8)
+    could_be_pick = layout.names[0] < Name.TYPED and varies and (yy == y).all()
+    if could_be_pick and is_enough and _is_separated(evidence):
+        at = "" if len(y) > 2 else f", at a threshold of {_threshold(evidence):g}"
+        return (
+            truth,
+            f"{truth} is the model's own pick{at}, in all {rows:,} rows, so not the truth",
+            False,
+        )
+    if layout.names[1] < Name.TYPED and model.form == "single" and inflated[1]:
+        is_hit = names.follows(names.CORRECT, truth.name)
+        if min(evidence.lows) >= 0.5 and not is_hit:
+            return (
+                model,
+                f"{model} is never under a half, so it looks like the confidence in a pick",
+                False,
+            )
+        where_not = (q[1] - yq[1]) / max(y[0], 1e-12)
+        if min(where_not, q[1]) > 0.55 and not (informs or is_hit):
+            return (
+                model,
+                (
+                    f"{model} is high whichever outcome happened, so it looks like the "
+                    f"probability of the true class, or of {layout.classes.names[0]}"
+                ),
+                False,
+            )
+    is_ranked = model.form in ("columns", "list") and not evidence.sums["unranked"]
+    if layout.names[1] < Name.TYPED and is_ranked and inflated[0]:
+        return (
+            model,
+            f"the values of {model} are ranked within each row, so their classes vary",
+            False,
+        )
+    needs_skill = min(layout.names) == Name.ODD and (
+        model.form == "single" or not layout.classes.are_words
+    )
+    if min(layout.names) < Name.USUAL and not (informs and (has_skill or not needs_skill)):
+        part, role = (
+            (truth, "the truth") if layout.names[0] < layout.names[1] else (model, "a model")
+        )
+        fault = (
+            "is predicted no better than its base rates by"
+            if informs
+            else "has next to nothing to do with"
+        )
+        role = "a truth with its model" if layout.names[0] == layout.names[1] else role
+        cause = f"no column looks like {role}: {truth} {fault} {model}"
+        return part, cause, bool(errors >= _PLAUSIBLE_ERRORS)
+    return None
+
+
+def _threshold(evidence: Evidence) -> float:
+    """The roundest number between the two outcomes' probabilities."""
+    low, high = evidence.highs[0], evidence.lows[1]
+    rounded = (round((low + high) / 2, digits) for digits in range(1, 7))
+    return next((value for value in rounded if low - 1e-9 <= value <= high + 1e-9), high)
+
+
+def _check_from_zero(layout: Layout, sums: NamedSums) -> None:
+    if sums.get("zeros") or not sums.get("labels"):
+        return
+    # A sign test. While rows are few for so many classes, a missing 0 is no surprise and counting
+    # from 1 must prove itself. With many rows, it is counting from 0 that must.
+    width = len(layout.classes)
+    bar = np.clip(1 + log(width) - sums["labels"] / width, -2, 3)
+    if sums["votes"] > bar * sqrt(sums["voters"]):
+        raise LabelError(
+            f"{layout.truth} is never 0, so it may count from 1 or from 0 through the {width} "
+            "classes. Say which, with "
+            + _counting(range(1, width + 1))
+            + " or "
+            + _counting(range(width))
+        )
+
+
+def _counting(numbers: range) -> Message:
+    if len(numbers) <= 20:
+        return parameter("classes", list(numbers))
+    return parameter("classes", [*numbers[:2], "...", numbers[-1]], python=f"classes={numbers}")
