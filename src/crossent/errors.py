@@ -15,6 +15,8 @@ class Parameter(NamedTuple):
     value: object = None
     python: str | None = None
     """How Python spells it, where that is not a keyword: `Counts(q)` for `--counts`."""
+    command: str | None = None
+    """How the command spells it, where that is not an option."""
 
     def __str__(self) -> str:
         return self.python or f"{self.name}={'' if self.value is None else repr(self.value)}"

@@ -4,14 +4,16 @@ The patterns are text because Arrow applies them too, to a whole column at a tim
 """
 
 import re
-from unicodedata import normalize
 
-MISSING = r"(?i)^(|na|n/a|#n/a|<na>|nan|null|\\n|\?|-)$"
+MISSING = r"(?i)^(|na|n/a|#n/a|<na>|[-+]?nan|null|\\n|\?|-)$"
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 NUMBER_SPELLINGS = ((",", "."), ("−", "-"), (" %", "%"), ("%", "e-2"))
 """The replacements that turn decimal commas, minus signs and percentages into a `NUMBER`."""
 
 NO_AND_YES = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"))
+
+FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
+"""A table for `str.translate`, from the full-width forms to ASCII."""
 
 _NUMBER = re.compile(NUMBER, re.ASCII)
 
@@ -21,20 +23,37 @@ def is_missing(text: str) -> bool:
     return re.match(MISSING, text) is not None
 
 
+def with_ascii_digits(text: str) -> str:
+    """Text with ASCII for any script's digits, for full-width forms and for spaces.
+
+    NFKC would go too far, and make 10² into 102.
+    """
+    if text.isascii():
+        return text
+    text = re.sub(r"\s", " ", text.translate(FULL_WIDTH))
+    return re.sub(r"\d", lambda digit: str(int(digit[0])), text)
+
+
 def parse_number(text: str) -> float | None:
     """The number that the text spells, or None.
 
     >>> parse_number("−1,5"), parse_number("25 %"), parse_number("many")
     (-1.5, 0.25, None)
     """
-    text = normalize("NFKC", text).strip()
+    text = with_ascii_digits(text).strip()
     for typed, plain in NUMBER_SPELLINGS:
         text = text.replace(typed, plain)
     return float(text) if _NUMBER.match(text) else None
 
 
 def parse_fraction(text: str) -> float | None:
-    """A number, or a quotient of two such as 1/3, or None."""
+    """A number as in a formula, or None. It may be a quotient, and have Python's underscores.
+
+    >>> parse_fraction("1/4"), parse_fraction("1_000"), parse_fraction("1e-3%")
+    (0.25, 1000.0, 1e-05)
+    """
+    text = re.sub(r"(?<=\d)_(?=\d{3})", "", text)
+    text = re.sub(r"(?i)(\de[-+]?\d+) ?%", r"\1/100", text)
     numerator, slash, denominator = text.partition("/")
     above, below = parse_number(numerator), parse_number(denominator) if slash else 1.0
     return above / below if above is not None and below else None

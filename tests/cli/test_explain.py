@@ -22,6 +22,8 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
         (["0,5;0,25;25 %"], 1.5),
         (["[0.25, 0.25, 0.25, 0.25]"], 2),
         (["8,1", "--counts"], 0.5032583),
+        (["8_000,\u0661\u0660\u0660\u0660", "--counts"], 0.5032583),
+        (["8e-3%,1e-5", "--counts"], 0.5032583),
         (["--logits", "-1.5,-1.5,-inf"], 1),
     ],
 )
@@ -63,12 +65,28 @@ def test_logits_far_apart_keep_a_finite_surprise():
         "0.5\n0.25\n0.25\n",
         "0.5,0.25,0.25\n",
         "blue,red,green\n0.5,0.25,0.25\n",
+        "−1,0,1\n0.5,0.25,0.25\n",
         '{"blue": 0.5, "red": 0.25, "green": 0.25}\n',
     ],
 )
 def test_a_distribution_in_a_file(text):
     Path("bag.txt").write_text(text)
     assert as_json("explain", "bag.txt", "--bits")["entropy"] == approx(1.5)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("0.5,nan,0.5\n", "has NaN for outcome 1"),
+        ("k,n\na,10²\nb,5\nc,6\n", "'10²' in 'n' is not a number"),
+        ("k,n\na,①\nb,5\nc,6\n", "'①' in 'n' is not a number"),
+        ("k;n\na;2,000\nb;1/2\n", "a decimal comma or a thousands comma"),
+        ("k;n\na;2\nb;1/2,000\n", "'1/2,000' in 'n' is not a number"),
+    ],
+)
+def test_a_cell_that_only_resembles_a_count_is_named(text, message):
+    Path("bag.csv").write_text(text)
+    assert message in refusal("explain", "bag.csv", "--counts")
 
 
 def test_a_first_line_that_may_be_an_outcome_is_not_dropped():
@@ -92,6 +110,10 @@ def test_columns_of_raw_data_are_counted_and_matched_by_name():
         (["3,4"], "sums to 7, not 1. If these are counts, pass --counts"),
         (["-1.2,-0.36"], "pass --logits"),
         (["0.5,half"], "'half' is neither a number nor a file"),
+        (["-1,2", "--counts"], "A count is at least 0."),
+        (["0.5,nan,0.5"], "has NaN for outcome 1"),
+        (["10²,1", "--counts"], "'10²' is neither"),
+        (["0.5,0.5", "1"], "name them (a=0.9,b=0.1) to match"),
         (["1/0"], "'1/0' is neither"),
         (["a=0.5,0.5"], "only some outcomes"),
         (["a=0.5,a=0.5"], "'a' more than once"),

@@ -299,10 +299,10 @@ def test_what_workers_cannot_do_is_refused(client, options, words):
 
 
 def test_an_error_from_a_worker_is_spelled_for_python_and_for_the_command(client):
-    Path("late.csv").write_text("y,p\n" + "1,0.75\n0,0.25\n" * 2000 + "1,-2\n")
-    assert fault("late.csv", client=client)[1].endswith("add logits=True")
+    Path("late.csv").write_text("y,p\n" + "1,0.75\n0,0.25\n" * 2000 + "1,\n")
+    assert fault("late.csv", client=client)[1].endswith("add skip_missing=True")
     message = refusal("score", "late.csv", "--scheduler", client.scheduler.address)
-    assert message.endswith("add --logits\n")
+    assert message.endswith("add --skip-missing\n")
 
 
 def test_the_long_form_and_data_in_memory_are_refused(client):

@@ -34,7 +34,19 @@ def test_numbers_as_people_write_them():
 CELLS = st.tuples(
     st.sampled_from(["", "", "-", "+", "−", " ", "--"]),
     st.sampled_from(
-        ["", "0", "7", "12", "007", "1234", "\uff11\uff12", "inf", "Infinity", "nan", "NA", "x"]
+        [
+            *"07²①x",
+            "",
+            "12",
+            "007",
+            "1234",
+            "\uff11\uff12",
+            "\u0663",
+            "inf",
+            "Infinity",
+            "nan",
+            "NA",
+        ]
     ),
     st.sampled_from(["", "", ".", ",", ".5", ",25", ".125", ",125", ".5.5", "_0", " 000"]),
     st.sampled_from(["", "", "", "e3", "E-2", "e+400", "e"]),

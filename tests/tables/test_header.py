@@ -45,6 +45,13 @@ def test_a_first_row_that_may_be_data_is_kept(tmp_path, text):
 def test_bare_numbers_have_no_header(tmp_path):
     assert open_table(saved(tmp_path, "1\n0\n1\n")).texts("0") == ["1", "0", "1"]
     assert open_table(saved(tmp_path, "0,1\n0.2,0.8\n")).texts("1") == ["0.8"]
+    assert open_table(saved(tmp_path, "0.2,NA\n0.3,0.7\n")).texts("0") == ["0.2", "0.3"]
+
+
+@pytest.mark.parametrize("name", ["-", "?"])
+def test_a_header_below_a_note_may_hold_a_sign(tmp_path, name):
+    table = open_table(saved(tmp_path, f"Made,by,us\n\nlabel,prob,{name}\n1,0.8,a\n0,0.3,b\n"))
+    assert table.columns == ("label", "prob", name)
 
 
 GAMES = {"game": ["a", "b", "Average"], "won": [1, 0, 0.5], "prob": [0.9, 0.2, 0.55]}

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from math import isclose
+from math import isclose, nan
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 from unicodedata import normalize
@@ -16,7 +16,7 @@ from typer import Option
 
 from crossent.distributions import Counts, Distribution, Logits
 from crossent.errors import CrossentError, DistributionError, LabelError, TableError
-from crossent.literals import parse_fraction
+from crossent.literals import FULL_WIDTH, is_missing, parse_fraction
 from crossent.report import listed, shortened
 
 if TYPE_CHECKING:
@@ -29,8 +29,6 @@ CountColumn = Annotated[
 ]
 
 Values = list[float] | dict[str, float]
-
-_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 
 
 @dataclass(frozen=True)
@@ -96,6 +94,9 @@ def parse(text: str) -> Values:
 
 
 def _number(text: str) -> float:
+    """A typed number. NA and the like are NaN, which the error then names by its outcome."""
+    if text.strip().isalpha() and is_missing(text.strip()):
+        return nan
     if (number := parse_fraction(text)) is None:
         raise DistributionError(
             f"{text.strip()!r} is neither a number nor a file. "
@@ -149,7 +150,7 @@ def _normalise(text: str) -> str:
     """
     if text.isascii():
         return text
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", normalize("NFC", text).translate(_FULL_WIDTH))
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", normalize("NFC", text).translate(FULL_WIDTH))
 
 
 def _from_table(table: "Table") -> Values:
@@ -158,7 +159,7 @@ def _from_table(table: "Table") -> Values:
     cells = {name: texts for name in table.columns if any(texts := head[name].texts())}
     numeric = [name for name, texts in cells.items() if 2 * sum(map(_is_number, texts)) > len(head)]
     headless = table.columns == tuple(map(str, range(len(table.columns))))
-    if len(head) == 1 and len(numeric) == len(cells):
+    if len(head) == 1 and (headless or len(numeric) == len(cells)):
         row = [_number(text) for (text,) in cells.values()]
         return row if headless else _named(numeric, row, table.name)
     if len(numeric) != 1 and not len(numeric) == len(cells) == 2:

@@ -39,6 +39,8 @@ def as_option(parameter: Parameter) -> str:
     >>> as_option(Parameter("batch_size")), as_option(Parameter("prob", ["p cat", "p_dog"]))
     ('--batch-size', "--prob 'p cat' --prob p_dog")
     """
+    if parameter.command:
+        return parameter.command
     name, value = parameter.name, parameter.value
     option = _OPTION_NAMES.get(name, "--" + name.replace("_", "-"))
     if value is None or value is True:

@@ -17,7 +17,7 @@ from crossent.distributions.forms import (
     is_na,
     zero_probability,
 )
-from crossent.errors import LabelError, ShapeError
+from crossent.errors import LabelError, Message, Parameter, ShapeError
 from crossent.report import listed
 
 
@@ -75,9 +75,11 @@ def to_same_library(first: Rows, second: Rows) -> tuple[Rows, Rows]:
 def _check_broadcast(first: Rows, second: Rows) -> None:
     a, b = tuple(first.values.shape), tuple(second.values.shape)
     if a[-1] != b[-1]:
+        naming = Parameter("labels", python="pass dicts", command="name them (a=0.9,b=0.1)")
         raise ShapeError(
             f"{first.name} has {a[-1]} outcomes but {second.name} has {b[-1]} (shapes {a} and {b}, "
-            "outcomes last). Give both the same outcomes, or name them to match by label."
+            "outcomes last). Give both the same outcomes, or "
+            + Message.of(naming, " to match them by label.")
         )
     if any(m != n and 1 not in (m, n) for m, n in zip(a[::-1], b[::-1], strict=False)):
         raise ShapeError(

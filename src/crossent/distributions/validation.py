@@ -113,9 +113,12 @@ def _describe_problem(rows: Rows, row: Floats) -> str:
     if rows.form == "logits":
         return "has only -inf, which rules every outcome out."
     if row.min() < 0:
+        problem = f"has a negative value, {row[row < 0][0]:.6g}, {first(row < 0)}. "
+        if rows.form == "counts":
+            return problem + "A count is at least 0."
         return (
-            f"has a negative value, {row[row < 0][0]:.6g}, {first(row < 0)}. "
-            "If these are scores or log-probabilities, one for every outcome, pass "
+            problem
+            + "If these are scores or log-probabilities, one for every outcome, pass "
             + parameter("logits", python=f"Logits({rows.name})")
             + "."
         )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from crossent.errors import CrossentError, parameter
 from crossent.literals import is_missing
-from crossent.scoring.columns.classes import plain
+from crossent.scoring.columns.classes import counted_out, plain
 from crossent.tables import Batch, Table
 
 # Each option, and those that contradict it.
@@ -98,6 +98,7 @@ class Options:
     clip: float | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "classes", counted_out(self.classes))
         if any(len({*names}) < len(names) for names in (self.label, self.prob)):
             raise CrossentError(
                 "a column is named twice in "

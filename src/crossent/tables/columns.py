@@ -13,7 +13,14 @@ from numpy.typing import NDArray
 
 from crossent.distributions import check_weights
 from crossent.errors import TableError
-from crossent.literals import MISSING, NUMBER, NUMBER_SPELLINGS, parse_fraction
+from crossent.literals import (
+    MISSING,
+    NUMBER,
+    NUMBER_SPELLINGS,
+    parse_fraction,
+    parse_number,
+    with_ascii_digits,
+)
 from crossent.tables.buffers import from_numpy, from_texts, text_bytes, to_numpy
 
 # Integers from 0 to below this are their own codes in a dictionary encoding.
@@ -154,8 +161,7 @@ class Column:
         readable = ~_ambiguous_commas(text)
         values = plain_numbers(spelled)
         if values is None:
-            # Unicode normalisation is slow, so only columns that fail without it get it.
-            normalized = pc.utf8_normalize(text, "NFKC")
+            normalized = _with_ascii_digits(text)
             spelled = _respell(normalized)
             readable = ~_ambiguous_commas(normalized) & _matches(spelled, NUMBER)
             values = np.full(len(text), np.nan)
@@ -170,11 +176,14 @@ class Column:
 
     def fractions(self) -> NDArray[np.float64]:
         """As `numbers`, for a column that may also hold quotients such as 1/3."""
-        if self.try_numbers()[1] is not None and any("/" in text for text in self.texts()):
-            values = [parse_fraction(text) for text in self.texts()]
-            if None not in values:
-                return np.array(values)
-        return self.numbers()
+        if self.try_numbers()[1] is None:
+            return self.numbers()
+        # Each quotient is written out, so that the other cells are checked as in any column.
+        texts = self.texts()
+        for index, text in enumerate(texts):
+            if parse_number(text) is None and (value := parse_fraction(text)) is not None:
+                texts[index] = text if re.search(r"[1-9]\d*,\d{3}\b", text) else repr(value)
+        return replace(self, cells=from_texts(texts)).numbers()
 
     def holds_lists(self) -> bool:
         """Whether the cells are lists, or text such as `[0.1, 0.9]`."""
@@ -273,6 +282,14 @@ def _to_supported_type(cells: pa.Array) -> pa.Array:
     if pa.types.is_string_view(cells.type) or pa.types.is_null(cells.type):
         return cells.cast(pa.string())
     return cells
+
+
+def _with_ascii_digits(text: pa.Array) -> pa.Array:
+    if text_bytes(text)[0].max(initial=0) < 128:
+        return text
+    encoded = text.dictionary_encode()
+    distinct = from_texts([*map(with_ascii_digits, encoded.dictionary.to_pylist())])
+    return distinct.take(encoded.indices)
 
 
 def _respell(text: pa.Array) -> pa.Array:

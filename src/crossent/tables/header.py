@@ -23,7 +23,7 @@ _SYMBOL = (
 _POWER = rf"({_SYMBOL})(\^?[23²³])?"
 _NO_UNIT = re.compile(r"(?i)[-–—]+|\(-\)|\[-\]|\(?units?\)?:?")
 _UNIT = re.compile(rf"(?i){_POWER}(/{_POWER})*|\(.+\)|\[.+\]|[-–—]+")
-_INTEGER = re.compile(r"\s*-?\d+(\.0)?\s*")
+_INTEGER = re.compile(r"\s*[-−]?\d+(\.0)?\s*")
 
 
 def find_header(rows: Sequence[Row]) -> tuple[list[str], int]:
@@ -52,7 +52,7 @@ def find_header(rows: Sequence[Row]) -> tuple[list[str], int]:
         index -= 1  # A header that is too short: the reader will say so.
     elif (
         _is_data(row)
-        and _count_numbers(row) == count_filled(row)
+        and _count_numbers(row) + _count_missing(row) == count_filled(row)
         and not _is_series_header(rows, index)
     ):
         return [str(position) for position in range(len(row))], index
@@ -130,6 +130,11 @@ def _count_numbers(row: Row) -> int:
     return sum(1 for cell in row if _is_number(cell))
 
 
+def _count_missing(row: Row) -> int:
+    """How many cells say NA or the like. A dash or a question mark may name a column."""
+    return sum(len(cell) > 1 and is_missing(cell) for cell in map(str.strip, row))
+
+
 def _is_data(row: Row) -> bool:
     """Whether a row holds numbers that could not be the names of classes."""
     numbers = [cell for cell in row if _is_number(cell)]
@@ -167,5 +172,5 @@ def _follows_notes(rows: Sequence[Row], index: int, first: int) -> bool:
         and sorted(bare_cells(rows[index])) != sorted(bare_cells(rows[first]))
         and any(_count_numbers(row) for row in below)
         and not any(_is_data(row) for row in above)
-        and not any(cell and is_missing(cell) for cell in map(str.strip, rows[index]))
+        and not _count_missing(rows[index])
     )

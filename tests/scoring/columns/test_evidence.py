@@ -135,3 +135,10 @@ def test_a_column_that_only_starts_like_a_flag_is_no_second_truth():
     case = simulate(9000, 2)
     data = {"rain": case.y, "p": case.p[:, 1], "fold": np.arange(9000) // 3000, "w": [1] * 9000}
     assert score(data, by="fold", weight="w").cross_entropy == case.loss
+
+
+def test_the_advice_for_many_classes_can_be_pasted():
+    case = simulate(900, 25)
+    kept = Case(case.y[case.y < 24], case.p[case.y < 24])
+    assert "--classes 1,2,...,25 or" in command_refusal(kept.p, truth=kept.y + 1)
+    assert score(kept.p, truth=kept.y + 1, classes="1,2,...,25").cross_entropy == kept.loss

@@ -58,6 +58,19 @@ def in_sorted_order(labels: Collection[str]) -> tuple[str, ...]:
     return tuple(sorted(labels, key=str if None in values.values() else lambda x: values[x] or 0))
 
 
+def counted_out(names: Sequence[str]) -> tuple[str, ...]:
+    """Typed classes, in which three dots stand for the whole numbers between their neighbours.
+
+    >>> counted_out(["1", "2", "...", "5"])
+    ('1', '2', '3', '4', '5')
+    """
+    if found := re.fullmatch(r"(\d{1,6}),(\d{1,6}),\.\.\.,(\d{1,6})", ",".join(names)):
+        first, second, last = map(int, found.groups())
+        if first + 1 == second < last:
+            return tuple(map(str, range(first, last + 1)))
+    return tuple(names)
+
+
 def chances(column: Column) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """The chance of yes in each cell, NaN where there is none, and the cells that make no sense."""
     if is_continuous(column):
