@@ -54,8 +54,8 @@ def test_text_and_compress_need_no_float64(mps):
     expected = crossent.text.score(lm, text, **options).total
     with mps:
         result = crossent.text.score(lm, text, **options)
-        packed = crossent.compress(text.encode(), model=lm, **options)
-        unpacked = crossent.decompress(packed, model=lm, **options)
+        packed = crossent.coding.compress(text.encode(), model=lm, **options)
+        unpacked = crossent.coding.decompress(packed, model=lm, **options)
     assert result.model.head
     assert result.total == pytest.approx(expected)
     assert unpacked == text.encode()
