@@ -8,7 +8,7 @@ import pytest
 
 pytest.importorskip("torch")
 
-MODULES = ["crossent", "crossent.torch", "crossent.text", "crossent.coding"]
+MODULES = ["crossent", "crossent.torch", "crossent.text", "crossent.coding", "crossent.estimate"]
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
     for module in map(importlib.import_module, MODULES)

@@ -15,7 +15,13 @@ from command import run
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 REFERENCE = ROOT / "docs/reference.md"
-PUBLIC_MODULES = ["crossent", "crossent.torch", "crossent.text", "crossent.coding"]
+PUBLIC_MODULES = [
+    "crossent",
+    "crossent.torch",
+    "crossent.text",
+    "crossent.coding",
+    "crossent.estimate",
+]
 
 
 def commands():

@@ -71,6 +71,6 @@ def __getattr__(name: str) -> Any:
     """Load the parts with heavy dependencies when they are first used."""
     if name in ("Recalibration", "Score", "score"):
         return getattr(importlib.import_module("crossent.scoring"), name)
-    if name in ("coding", "text", "torch"):
+    if name in ("coding", "estimate", "text", "torch"):
         return importlib.import_module(f"crossent.{name}")
     raise AttributeError(f"module 'crossent' has no attribute {name!r}")

@@ -2,9 +2,9 @@
 
 from crossent.distributions.arrays import dtype_name, is_readable, namespace
 from crossent.distributions.containers import deferred_rows
+from crossent.distributions.counts import Counts
 from crossent.distributions.forms import (
     Array,
-    Counts,
     Deferred,
     Distribution,
     Form,

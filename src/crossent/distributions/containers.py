@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from crossent.distributions.arrays import dtype_name, is_foreign, is_xarray, namespace
+from crossent.distributions.counts import Counts
 from crossent.distributions.forms import (
     HALF_ROUNDING,
     Array,
     Coordinate,
-    Counts,
     Deferred,
     Distribution,
     Form,

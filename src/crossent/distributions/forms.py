@@ -1,14 +1,11 @@
-"""The public forms of a distribution, and `Rows`, the internal form that kernels take."""
+"""The forms of a distribution, and `Rows`, the internal form that kernels take."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
-
-from crossent.errors import LabelError, ShapeError
 
 Array: TypeAlias = Any
 """A NumPy, PyTorch or JAX array, or any other that follows the array API."""
@@ -17,60 +14,6 @@ Distribution: TypeAlias = Any
 """Probabilities (an array, list, dict, Series or data frame), or those in `Counts` or `Logits`."""
 
 Form: TypeAlias = Literal["probabilities", "counts", "logits"]
-
-
-@dataclass(frozen=True, eq=False)
-class Counts:
-    """Marks values as counts or other weights, to be divided by their sum: p = values / Σ values.
-
-    Every measure of distributions accepts `Counts` in place of probabilities. The values are
-    checked when a measure reads them, and never changed.
-
-    Attributes:
-        values: Finite numbers of at least 0, of shape `(..., outcomes)`, in an array, list, dict,
-            Series or data frame. Each distribution needs at least one positive value.
-
-    Examples:
-        >>> from crossent import entropy
-        >>> entropy(Counts([8, 1]), base=2)
-        0.5032583
-    """
-
-    values: Any
-
-    @classmethod
-    def of(cls, samples: Iterable[Any]) -> Counts:
-        """Count raw observations.
-
-        Args:
-            samples: Hashable observations, of shape `(n,)`. Pairs, as from `zip(x, y)`, give a
-                joint table for `conditional_entropy` and `mutual_information`.
-
-        Returns:
-            The count of each distinct observation, in a dict in order of first appearance.
-
-        Raises:
-            ShapeError: If `samples` is a mapping, is not flat, or has unhashable items.
-            LabelError: If an observation is missing: None, NaN, NaT or NA.
-
-        Examples:
-            >>> Counts.of("abracadabra")
-            Counts(values={'a': 5, 'b': 2, 'r': 2, 'c': 1, 'd': 1})
-        """
-        advice = "For values that are already counted, pass Counts(values)."
-        if isinstance(samples, Mapping) or len(getattr(samples, "shape", "1")) != 1:
-            raise ShapeError(f"Counts.of takes a flat sequence of observations. {advice}")
-        try:
-            tally = Counter(as_list(samples))
-        except TypeError as error:
-            raise ShapeError(f"Counts.of cannot count these ({error}). {advice}") from None
-        for outcome in tally:
-            if any(map(is_na, outcome if isinstance(outcome, tuple) else (outcome,))):
-                raise LabelError(
-                    f"the samples include a missing value ({outcome!r}). "
-                    "Drop such values, or give them a label of their own."
-                )
-        return cls(dict(tally))
 
 
 @dataclass(frozen=True, eq=False)

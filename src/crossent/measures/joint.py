@@ -24,7 +24,7 @@ def conditional_entropy(joint: Distribution, *, base: float = e) -> Any:
     Args:
         joint: The joint distribution, of shape `(..., rows, columns)`: probabilities, `Counts` or
             `Logits`. The last two axes together are one distribution. A dict with `(row, column)`
-            keys, as from `Counts.of(zip(x, y))`, is a table too.
+            keys, as from `Counts.of(x, y)`, is a table too.
         base: The base of the logarithm: e gives nats, and 2 gives bits.
 
     Returns:
@@ -51,12 +51,12 @@ def mutual_information(joint: Distribution, *, base: float = e) -> Any:
         I(X; Y) = H(Y) − H(Y | X) = Σ p(x)·KL(p(Y | x) ‖ p(Y))
 
     The second form is the one computed, so the result is never negative. For counts of samples,
-    this is the plug-in estimate, which is biased upwards.
+    this is the plug-in estimate, which is biased upwards: see `crossent.estimate`.
 
     Args:
         joint: The joint distribution, of shape `(..., rows, columns)`: probabilities, `Counts` or
             `Logits`. The last two axes together are one distribution. A dict with `(row, column)`
-            keys, as from `Counts.of(zip(x, y))`, is a table too.
+            keys, as from `Counts.of(x, y)`, is a table too.
         base: The base of the logarithm: e gives nats, and 2 gives bits.
 
     Returns:
@@ -68,7 +68,7 @@ def mutual_information(joint: Distribution, *, base: float = e) -> Any:
 
     Examples:
         >>> from crossent import Counts
-        >>> mutual_information(Counts.of(zip("aabb", "xxyy")), base=2)
+        >>> mutual_information(Counts.of("aabb", "xxyy"), base=2)
         1.0
 
     References:
@@ -106,7 +106,7 @@ def _read_table(joint: Distribution) -> Rows:
     if not pairs or not all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs):
         raise ShapeError(
             f"joint has shape {tuple(table.values.shape)}, but a joint table has rows and columns. "
-            "To count pairs of observations, pass Counts.of(zip(x, y))."
+            "To count pairs of observations, pass Counts.of(x, y)."
         )
     rows, columns = (_factorise(labels) for labels in zip(*pairs, strict=True))
     values = np.full((max(rows) + 1, max(columns) + 1), zero_probability(table.form))
