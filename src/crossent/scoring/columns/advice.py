@@ -51,22 +51,20 @@ def _skill(survey: Survey, layout: Layout) -> float:
         return float(np.nan_to_num(1 - np.square(y - q).sum() / np.square(y - y.mean(0)).sum()))
 
 
-def scale_advice(survey: Survey, model: Part) -> Message:
+def scale_advice(survey: Survey, model: Part, truth: Part | None = None) -> Message:
     """What a model's values look like, if most are not probabilities as they stand."""
     if is_sound(survey, model) or not len(values := survey.values(model)):
         return Message.of()
     low, high, is_single = values.min(), values.max(), values.shape[1] == 1
     with np.errstate(all="ignore"):
         total, book = np.median(values.sum(axis=1)), np.median((1 / values).sum(axis=1))
+        bases = [b for b in (2, 10) if np.median(abs((b**values).sum(axis=1) - 1)) < 0.005]
     if low >= 0 and high <= 1:
-        advice = ". If each is the chance of a label of its own, add " + parameter(
-            "multilabel", True
-        )
-        return (
-            advice
-            if values.sum(axis=1).max() > 1.02
-            else Message.of(". Is a class's column missing?")
-        )
+        if values.sum(axis=1).max() <= 1.02:
+            return Message.of(". Is a class's column missing?")
+        if truth and truth.form == "single":
+            return Message.of(". If these are one-vs-rest scores, divide each row by its sum")
+        return ". If each is the chance of a label of its own, add " + parameter("multilabel", True)
     if np.mean((values < 0) | (values > 1)) < 0.1:
         return Message.of()
     if low >= 1 and not is_single and 0.95 < book < 1.4:
@@ -74,9 +72,13 @@ def scale_advice(survey: Survey, model: Part) -> Message:
     if low >= 0 and high <= 100 and (is_single or abs(total - 100) <= 2):
         return Message.of(". Percentages need a % sign, in the cells or the header")
     if is_single and high <= 0:
-        return ". If it is the logarithm of the probability of what happened, use " + parameter(
-            "log_likelihood", model.name
+        return (
+            ". If it is the natural logarithm of the probability of what happened, use "
+            + parameter("log_likelihood", model.name)
+            + ". If it is that of one class, take its exponential"
         )
+    if bases:
+        return Message.of(f". These are logarithms to base {bases[0]}: raise {bases[0]} to each")
     # American odds are negative too, but never small.
     if low < 0 and np.abs(values).min() < 100:
         kind = "log-odds" if is_single else "logits or log-probabilities"
@@ -97,7 +99,8 @@ def no_reading(survey: Survey, has_model: bool) -> TableError:
         )
     soft = [column for column in survey.models if survey[column].fractions]
     hint = scale_advice(survey, survey.part(soft)) if soft else Message.of()
+    naming = ". Name them with " + parameter("prob")
     return TableError(
         f"no column of {table.name} looks like a model's probabilities. {columns}"
-        + (f". See {listing(soft)}" + hint if hint else ". Name them with " + parameter("prob"))
+        + (f"; the numbers in {listing(soft)} are out of range" + hint if hint else naming)
     )

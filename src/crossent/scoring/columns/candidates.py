@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -12,9 +12,9 @@ from crossent.scoring.columns.classes import classes_of
 from crossent.scoring.columns.layout import Part
 from crossent.scoring.columns.names import Name, follows, stem, without
 from crossent.scoring.columns.rounding import MAX_ROUNDING
-from crossent.scoring.columns.survey import Survey
+from crossent.scoring.columns.survey import Survey, values_of
 from crossent.scoring.entries import entry_sums, items
-from crossent.tables import fold
+from crossent.tables import Batch, fold
 
 # Sets of neighbours are tried among this many columns. Wider sets are found by their names.
 _MAX_RUN = 60
@@ -40,7 +40,7 @@ def model_name(survey: Survey, model: Part, cut: str | None = None) -> Name:
         return Name.USUAL
     if model.form == "pick":
         conventions = f"{names.CONFIDENCE}|{names.SCORE}|{names.PROBABILITY}"
-        is_usual = follows(names.PICK, model.keys[0]) and follows(conventions, model.name)
+        is_usual = is_pick(survey, model.keys[0]) and follows(conventions, model.name)
         return Name.WEAK if is_usual else Name.ODD
     if cut is not None and (title := without(survey.title(model.name), cut)) is None:
         return Name.ODD
@@ -53,9 +53,27 @@ def model_name(survey: Survey, model: Part, cut: str | None = None) -> Name:
     return Name.WEAK if follows(names.SCORE, title) else Name.ODD
 
 
+def is_pick(survey: Survey, column: str) -> bool:
+    """Whether a column has the name of a model's pick: `pred`, or `x_pred` beside `x`.
+
+    A pipeline writes its pick as `label`, with a `score` of at least a half, beside the truth.
+    """
+    title = survey.title(column)
+    others = (other for other in survey.truths if other != column)
+    if fold(title) == "label":
+        score = survey.table.lookup("score")
+        truths = (c for c in others if follows(names.TRUTH, survey.title(c)))
+        has_truth = any(len(survey[c].labels) == len(survey[column].labels) == 2 for c in truths)
+        return bool(has_truth and score and 0.5 <= survey[score].low <= survey[score].high <= 1)
+    return follows(names.PICK, title) or (
+        any(follows(names.PICK, word) for word in names.words(title))
+        and any(follows(names.PICK, without(title, survey.title(c)) or "") for c in others)
+    )
+
+
 def truth_candidates(survey: Survey) -> list[Part]:
     """Columns of labels, sets of one-hot columns, and whatever has the truth's usual name."""
-    columns = [c for c in survey.truths if not follows(names.PICK, survey.title(c))]
+    columns = [c for c in survey.truths if not is_pick(survey, c)]
     inside = [c for c in columns if survey[c].is_in_range and not survey[c].width]
     parts = [survey.part([column]) for column in columns or survey.truths[: survey.separate]]
     sets = [*_by_affix(inside), inside, [c for c in inside if not survey[c].fractions]]
@@ -133,21 +151,34 @@ def with_keys(survey: Survey, model: Part) -> Part | None:
         # Dummies and one-hot labels hold a 0 and a 1 too, beside a model that names its classes.
         if all(survey[key].is_in_range for key in keys):
             evidence = (all(evidence) and classes_of(survey.titles(model.columns)).yes is None,)
-        if any(evidence) and _are_keys(survey, keys, survey.width(model)):
+        if any(evidence) and _are_keys(survey, keys, model):
             return Part(model.columns, "named", tuple(keys))
     return None
 
 
-def _are_keys(survey: Survey, columns: Sequence[str], width: int) -> bool:
-    """Whether some columns hold `width` different labels in most rows."""
+def _are_keys(survey: Survey, columns: Sequence[str], model: Part) -> bool:
+    """Whether some columns hold a different label for each of a model's values, in most rows."""
+    head = survey.head.slice(0, 100)
     try:
-        rows, labels = items(survey.head.slice(0, 100), columns)
-        pairs = {*zip(rows.tolist(), labels.texts(), strict=True)}
+        rows, labels = items(head, columns)
+        pairs = [*zip(rows.tolist(), labels.texts(), strict=True)]
     except TableError:
         return False
-    sizes = np.bincount([row for row, label in pairs if label], minlength=1)
-    is_full = bool(sizes.any()) and np.mean(sizes[sizes > 0] == width) > 0.5
-    return bool(is_full) and not any(survey[column].fractions for column in columns)
+    sizes = np.bincount([row for row, label in {*pairs} if label], minlength=1)
+    is_full = sizes.any() and np.mean(sizes[sizes > 0] == survey.width(model)) > 0.5
+    has_fractions = any(survey[column].fractions for column in columns)
+    return bool(is_full) and not (has_fractions or _is_ranking(head, model, dict(pairs[::-1])))
+
+
+def _is_ranking(rows: Batch, model: Part, firsts: Mapping[int, str]) -> bool:
+    """Whether each row's first label tells where its highest value is, as a top-k list does."""
+    try:
+        places = values_of(rows, model).argmax(axis=1)
+    except TableError:
+        return False
+    pairs = {(label, places[row]) for row, label in firsts.items()}
+    labels, positions = map(set, zip(*pairs, strict=True))
+    return 1 < len(pairs) == len(labels) == len(positions) < len(firsts) / 2
 
 
 def _holds_forecasts(survey: Survey, column: str) -> bool:
@@ -182,8 +213,9 @@ def _could_be_model(survey: Survey, part: Part) -> bool:
         return True
     if _is_soft(survey, part.name):
         return profile.is_numeric and (name == Name.USUAL or is_sound(survey, part))
-    is_pick = part.form == "single" and follows(names.PICK, survey.title(part.name))
-    return name == Name.USUAL and not is_pick and (profile.is_numeric or not profile.filled)
+    if part.form == "single" and is_pick(survey, part.name):
+        return False
+    return name == Name.USUAL and (profile.is_numeric or not profile.filled)
 
 
 def _picks(survey: Survey, part: Part) -> Iterator[Part]:
@@ -196,7 +228,7 @@ def _picks(survey: Survey, part: Part) -> Iterator[Part]:
         if not labels or survey[column].fractions or column == part.name:
             continue
         insists = len(labels) > 2 or follows("prediction score", part.name)
-        usual = follows(names.PICK, column) and model_name(survey, pick)
+        usual = model_name(survey, pick)
         if (survey[part.name].low >= half and (usual or len(labels) == 2)) or (usual and insists):
             yield pick
 

@@ -26,10 +26,11 @@ _OPPOSITES["+"] = "-"  # Beside any other label, a dash stands for no outcome.
 def plain(label: str) -> str:
     """A label without the differences that people do not mean.
 
-    >>> plain(" Very_Fast "), plain("+1.00"), plain("1.000e+00")
-    ('very fast', '1', '1')
+    >>> plain(" Very_Fast "), plain("+1.00"), plain("1.000e+00"), plain("LABEL_1")
+    ('very fast', '1', '1', '1')
     """
     text = unicodedata.normalize("NFKC", label).strip().casefold()
+    text = re.sub(r"^label_(?=\d+$)", "", text)  # What Transformers calls a class with no name.
     if (value := parse_number(text)) is not None:
         return str(int(value)) if value.is_integer() and abs(value) < 2**53 else text
     return re.sub(r"[\s_]+|(?<=[^\W\d])[.-](?=\w)", " ", text)

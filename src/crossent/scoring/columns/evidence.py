@@ -155,19 +155,21 @@ def _cause(layout: Layout, evidence: Evidence) -> tuple[Part, str, bool] | None:
             f"the values of {model} are ranked within each row, so their classes vary",
             False,
         )
-    needs_skill = min(layout.names) == Name.ODD and (
+    ours, theirs = layout.names
+    # A continuous `y` or `target` may be any measurement.
+    if ours == Name.USUAL and model.form == "single" and (y - yy).sum() > 0.1:
+        ours = Name.WEAK
+    needs_skill = min(ours, theirs) == Name.ODD and (
         model.form == "single" or not layout.classes.are_words
     )
-    if min(layout.names) < Name.USUAL and not (informs and (has_skill or not needs_skill)):
-        part, role = (
-            (truth, "the truth") if layout.names[0] < layout.names[1] else (model, "a model")
-        )
+    if min(ours, theirs) < Name.USUAL and not (informs and (has_skill or not needs_skill)):
+        part, role = (truth, "the truth") if ours < theirs else (model, "a model")
         fault = (
             "is predicted no better than its base rates by"
             if informs
             else "has next to nothing to do with"
         )
-        role = "a truth with its model" if layout.names[0] == layout.names[1] else role
+        role = "a truth with its model" if ours == theirs else role
         cause = f"no column looks like {role}: {truth} {fault} {model}"
         return part, cause, bool(errors >= _PLAUSIBLE_ERRORS)
     return None

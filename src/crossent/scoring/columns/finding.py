@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import islice, product
 
 from crossent.errors import CrossentError, TableError
@@ -204,6 +205,8 @@ def _is_likely_confidence(survey: Survey, picks: list[Layout]) -> bool:
 def _covers(whole: Layout, piece: Layout) -> bool:
     """Whether a reading accounts for the columns of another, and for more."""
     ours, theirs = whole.model, piece.model
+    if ours.form == "named" and piece.truth.columns == ours.keys:
+        return True
     if ours == theirs:  # Classes that one column's labels name are not those of another.
         return bool(piece.needs) and whole.classes.are_words and not piece.names[0]
     if theirs.form not in ("single", "pick") and (ours.form, ours.columns) != (
@@ -235,7 +238,7 @@ def _take(survey: Survey, readings: Readings) -> Layout | None:
     rivals = [each for each in layouts if each is not best and not _beats(best, each)]
     if rivals and not any(is_sound(survey, each.model) for each in (best, *rivals)):
         # None can be scored. Reading the nearest gives an error that names the row and the cause.
-        return min((best, *rivals), key=lambda each: gaps_from_one(survey, each.model).sum())
+        return min((best, *rivals), key=partial(_distance, survey))
     passed_over = any(
         ours < theirs
         for misfit, _ in readings.misfits
@@ -244,6 +247,12 @@ def _take(survey: Survey, readings: Readings) -> Layout | None:
     )
     is_sure = not readings.is_cut or min(best.names) >= Name.USUAL
     return best if is_sure and not (rivals or passed_over or best.needs) else None
+
+
+def _distance(survey: Survey, layout: Layout) -> tuple[int, float]:
+    """How far a reading is from one that can be scored: in classes, and then in its sums."""
+    named = layout.classes.named_by(survey[layout.truth.name].labels)
+    return -named, gaps_from_one(survey, layout.model).sum()
 
 
 def _has_other_job(survey: Survey, layout: Layout) -> bool:
@@ -301,15 +310,13 @@ def _with_scale(survey: Survey, layout: Layout) -> Layout:
 
 
 def _refusal(survey: Survey, readings: Readings) -> CrossentError:
-    offered = choices(survey, readings.layouts, readings.is_cut)
-
-    def rank(misfit: tuple[Layout, CrossentError]) -> tuple[bool, int]:
-        """A pick under its usual name says best what is wrong."""
-        start = misfit[0]
-        return start.model.form == "pick" and start.names[1] > Name.ODD, sum(start.names)
-
-    misfits = sorted(readings.misfits, key=rank, reverse=True)
-    best = max((sum(layout.names) for layout in readings.layouts), default=-1)
+    # A pick under its usual name says best what is wrong, and its confidence is no other model.
+    picks = {m.model for m, _ in readings.misfits if m.model.form == "pick" and m.names[1]}
+    confidences = {pick.columns for pick in picks}
+    layouts = [x for x in readings.layouts if x.model.keys or x.model.columns not in confidences]
+    offered = choices(survey, layouts, readings.is_cut)
+    misfits = sorted(readings.misfits, key=lambda m: (m[0].model not in picks, -sum(m[0].names)))
+    best = max((sum(layout.names) for layout in layouts), default=-1)
     if misfits and (not offered or sum(misfits[0][0].names) > best):
         error = misfits[0][1]
         return type(error)(error.message + ".\nOr add one of:" + offered) if offered else error
@@ -317,7 +324,7 @@ def _refusal(survey: Survey, readings: Readings) -> CrossentError:
     if not offered:
         return no_reading(survey, has_model=bool(models))
     problem = "can be read in more than one way. Add one of:"
-    if len(readings.layouts) == 1:
+    if len(layouts) == 1:
         problem = "has names that leave its reading open. Add:"
     for model, name in models.items():
         if name == Name.USUAL and model.form == "columns" and (hint := scale_advice(survey, model)):

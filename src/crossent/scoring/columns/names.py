@@ -24,8 +24,8 @@ STUDENT = r"student( probs?)?"
 TEACHER = r"(p|probs?) true|true (p|prob|probs|probability|probabilities)|teacher( probs?)?"
 CORRECT = r"(is )?correct"
 PICK = (
-    r"(y ?)?(preds?|predicted|predictions?|hat)( (label|class))?|pick|guess|assigned|argmax"
-    r"|top (label|class)"
+    r"(y ?)?(preds?|predict|predicted|predictions?|hat)( (label|class))?|pick|guess|assigned"
+    r"|argmax|top (label|class)"
 )
 PROBABILITY = (
     r"((y|pred|predict|predicted|model|class) ?)?(p|pr|probs?|probas?|probability|probabilities)"

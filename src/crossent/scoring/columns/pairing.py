@@ -20,7 +20,7 @@ from crossent.scoring.columns.classes import (
 )
 from crossent.scoring.columns.layout import Layout, Part
 from crossent.scoring.columns.names import Name, follows, words
-from crossent.scoring.columns.survey import MAX_LABELS, Survey
+from crossent.scoring.columns.survey import MAX_LABELS, Survey, values_of
 from crossent.tables import listing
 
 _NEGATIONS = frozenset(["not", "non", "no", "un"])
@@ -146,7 +146,7 @@ def _order_that_fits(survey: Survey, start: Layout, order: tuple[str, ...]) -> t
     """Each value's class, by the label under which it is highest. This is only ever offered."""
     rows, model = survey.rows(start.columns), start.model
     try:
-        values = rows[model.name].lists() if model.form == "list" else rows.matrix(model.columns)
+        values = values_of(rows, model)
     except TableError:
         return order
     texts, values = np.array(rows[start.truth.name].texts()), np.nan_to_num(values.clip(-50, 50))
@@ -159,7 +159,9 @@ def _fits(start: Layout, classes: Classes, labels: Mapping[str, int]) -> bool:
     """Whether most labels name a class. An unnamed truth may hold no other number, as folds do."""
     soft = classes.yes is not None
     unknown = [x for x in labels if classes.index(x) < 0 and not (soft and chance(x) is not None)]
-    if start.names[0] == Name.ODD and any(parse_number(label) is not None for label in unknown):
+    # As many labels as classes, but other numbers, are another way of counting.
+    is_strict = start.names[0] == Name.ODD or len(labels) == len(classes)
+    if is_strict and any(parse_number(label) is not None for label in unknown):
         return False
     return not unknown or 2 * sum(labels[label] for label in unknown) < sum(labels.values())
 
@@ -180,22 +182,26 @@ def _two_outcomes(survey: Survey, start: Layout) -> Classes:
     odd = [label for label in labels if chance(label) is None]
     third = sum(labels[label] for label in odd if parse_number(label) is not None)
     is_yes_no = not odd or (has_both and third <= labels.total() // 10)
+    own = survey[start.truth.name].labels
     if any(len({*map(plain, survey[column].labels)}) > 2 for column in start.model.keys):
         raise _too_many(survey, start, labels)
-    if is_yes_no and not (is_other_pair or is_lone) and _fits(start, yes_no, labels):
+    if is_yes_no and not (is_other_pair or is_lone) and _fits(start, yes_no, own):
         return yes_no
     if len(distinct) == 1:
         other = positive if positive and plain(positive) != plain(distinct[0]) else None
         distinct.append(other or opposite(distinct[0]))
     outcomes = Classes(in_sorted_order(distinct[:2]))
     others = sum(count for label, count in labels.items() if outcomes.index(label) < 0)
-    if others <= labels.total() // 10 and _fits(start, outcomes, labels):
+    if others <= labels.total() // 10 and _fits(start, outcomes, own):
         return outcomes
     raise _too_many(survey, start, labels)
 
 
 def _too_many(survey: Survey, start: Layout, labels: Mapping[str, int]) -> LabelError:
     held = f"{survey.title(start.truth.name)!r} holds more than two labels ({listing(labels, 5)})"
+    if survey[start.truth.name].fractions:
+        advice = ". To score a model of a continuous outcome, give its log-density with "
+        return LabelError(held + advice + parameter("log_likelihood"))
     if start.model.form == "pick":
         return LabelError(
             f"{held}. A pick and its confidence do not say how the rest of the probability was "

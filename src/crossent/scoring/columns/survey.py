@@ -208,6 +208,11 @@ class Survey:
         return marked and any(self[column].high > 1 for column in columns)
 
 
+def values_of(rows: Batch, part: Part) -> Floats:
+    """The numbers in a part's columns or lists, of shape (rows, width)."""
+    return rows[part.name].lists() if part.form == "list" else rows.matrix(part.columns)
+
+
 def scan(
     table: Table, function: Callable[..., Any], columns: Sequence[str], *args: Any
 ) -> Iterator[Any]:

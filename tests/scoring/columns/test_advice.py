@@ -1,0 +1,40 @@
+"""An error advises only what leads to the right figure."""
+
+import numpy as np
+import pytest
+from scoring.cases import Case, refusal, simulate
+
+from crossent import score
+
+CASE, COIN = simulate(), simulate(classes=2)
+NOISE = np.random.default_rng(5).random(200)
+
+
+@pytest.mark.parametrize(
+    ("values", "advice"),
+    [
+        (np.log(CASE.p), "add logits=True"),
+        (np.log10(CASE.p), "logarithms to base 10: raise 10 to each"),
+        (np.log2(CASE.p), "logarithms to base 2: raise 2 to each"),
+        (1 / (1.05 * CASE.p).clip(max=0.99), "add odds=True"),
+        (100 * CASE.p, "a % sign, in the cells or the header"),
+        (CASE.p**0.5, "divide each row by its sum"),
+    ],
+)
+def test_values_on_another_scale(values, advice):
+    assert refusal(Case(CASE.y, values).frame("p_{}")).endswith(advice)
+
+
+def test_labels_that_count_from_0_beside_columns_from_1_are_not_called_void():
+    data = {"label": CASE.y} | {f"prob_{k + 1}": CASE.p[:, k] for k in range(3)}
+    assert refusal(data).endswith("classes=['0', '1', '2']")
+    assert score(data, classes=range(3)).cross_entropy == CASE.loss
+
+
+def test_a_continuous_outcome_is_pointed_to_the_log_likelihood():
+    assert refusal({"y_true": 10 * NOISE, "y_pred": 9 * NOISE}).endswith("log_likelihood=")
+
+
+def test_a_coordinate_called_y_is_not_taken_for_soft_labels():
+    data = {"y": NOISE, "goal": COIN.y, "prob": COIN.p[:, 1]}
+    assert refusal(data).endswith("label='goal', prob='prob'")
