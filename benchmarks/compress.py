@@ -26,7 +26,7 @@ from pathlib import Path
 import numpy as np
 from timing import duration, print_header, print_row
 
-from crossent.coding.compression.codec import DEFAULT_CONTEXT
+from crossent.coding.compression.codec import SEGMENT_TOKENS
 from crossent.lm.defaults import DEFAULT_MODEL
 
 SSE_ONE_THREAD = {
@@ -83,7 +83,7 @@ def one_stream(files, model, context, folder):
 
     predictor = loading.load(model, None, "cpu")
     data = files[0].read_bytes()[: 2**14]
-    tokenized = predictor.tokenizer.split(data, context or DEFAULT_CONTEXT)
+    tokenized = predictor.tokenizer.split(data, context or SEGMENT_TOKENS)
     segment = segments.encode(predictor, tokenized, 0).segment
     start = time.perf_counter()
     assert segments.decode(predictor, [segment], lambda done: None)[0] == [data[: tokenized.size]]
@@ -131,7 +131,7 @@ def awkward_texts():
 def drift(files, model, context, folder):
     from crossent.coding.compression import loading
 
-    predictor, context = loading.load(model, None, "cpu"), context or DEFAULT_CONTEXT
+    predictor, context = loading.load(model, None, "cpu"), context or SEGMENT_TOKENS
     texts = [*(file.read_bytes() for file in files), *awkward_texts()]
     token_ids = [predictor.tokenizer.split(text[: 16 * context], context).ids for text in texts]
     ids = np.stack([np.resize(each, context) for each in token_ids])

@@ -1,6 +1,7 @@
-"""`crossent.text.score` beside lm-eval, the Transformers guide and a plain PyTorch loop.
+"""`crossent.text.score` beside lm-eval, the Transformers guide, a plain PyTorch loop and Polars.
 
-    python benchmarks/text.py long|short|against|bfloat16|memory TEXT_FILE [--model NAME]
+    python benchmarks/text.py long|short|choices|against|ranking|bfloat16|memory TEXT_FILE
+    python benchmarks/text.py stored
 
 Each gets the same float32 model, already loaded, and must give the same answer.
 """
@@ -9,12 +10,14 @@ import argparse
 import copy
 import multiprocessing
 import re
+import tempfile
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import torch
 import transformers
-from timing import duration, print_row, timed
+from timing import compare_times, duration, print_row, timed
 
 from crossent import text
 
@@ -98,10 +101,88 @@ def short(model, tokenizer, corpus, options):
     compare_once(case, totals(model, tokenizer), peers, texts, texts[:2], rtol=1e-4)
 
 
+def choices(model, tokenizer, corpus, options):
+    """lm-eval too runs a prompt only once, if each of its choices is a single token."""
+    from lm_eval.api.instance import Instance
+    from lm_eval.models.huggingface import HFLM
+
+    words = corpus.split()
+    starts = range(0, 300 * options.questions, 300)
+    prompts = [first_tokens(tokenizer, " ".join(words[at : at + 300]), 200) for at in starts]
+    phrases = ["in the north of the town", "a song by the band", "was not there", "of his own"]
+
+    def ours(records):
+        keys = {"prompt_field": "prompt", "choices": "choices", "answer": "answer"}
+        result = text.score(model, records, tokenizer=tokenizer, **keys)
+        return [value for each in result.documents for value in each.log_likelihoods]
+
+    def peer(batch_size):
+        harness = HFLM(model, tokenizer=tokenizer, batch_size=batch_size)
+
+        def likelihoods(records):
+            pairs = [(each["prompt"], " " + one) for each in records for one in each["choices"]]
+            requests = [Instance("loglikelihood", {}, pair, 0) for pair in pairs]
+            return [total for total, _ in harness.loglikelihood(requests, disable_tqdm=True)]
+
+        return likelihoods
+
+    peers = {f"lm-eval, batch size {size}": peer(size) for size in options.batch_sizes}
+    for kind, four in ("phrases", phrases), ("letters", [*"ABCD"]):
+        records = [{"prompt": each, "choices": four, "answer": 0} for each in prompts]
+        warm_up = [records[0] | {"prompt": "It"}]
+        compare_once(f"{len(records)} questions, {kind}", ours, peers, records, warm_up, rtol=1e-4)
+
+
+def with_mantissa(model, bits):
+    """A copy whose weights are cut to this many bits of mantissa."""
+    model = copy.deepcopy(model)
+    for parameter in model.parameters():
+        parameter.data.view(torch.int32).bitwise_and_(-1 << 23 - bits)
+    return model
+
+
+def ranking(model, tokenizer, corpus, options):
+    models = {str(bits): with_mantissa(model, bits) for bits in (3, 4, 5, 6)}
+
+    def together(sample):
+        found = text.score(models, sample, tokenizer=tokenizer, against=model).models
+        return [(each.cross_entropy, each.kl) for each in sorted(found, key=lambda m: m.name)]
+
+    def singly(sample):
+        runs = (text.score(m, sample, tokenizer=tokenizer, against=model) for m in models.values())
+        return [(each.cross_entropy, each.against.kl) for each in runs]
+
+    sample, case = first_tokens(tokenizer, corpus, options.tokens), f"{options.tokens:,} tokens"
+    compare_once(f"four models, {case}", together, {"four runs": singly}, sample, sample[:30])
+
+
+def stored(options):
+    """Records of 1 to 40 log-probabilities."""
+    random = np.random.default_rng(0)
+    owners = np.arange(options.records).repeat(random.integers(1, 41, options.records))
+    tokens = pl.DataFrame({"id": owners, "lp": -random.exponential(2, len(owners)).round(4)})
+    records = tokens.group_by("id", maintain_order=True).agg("lp")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, write, scan in [
+            ("records.parquet", records.write_parquet, pl.scan_parquet),
+            ("records.jsonl", records.write_ndjson, pl.scan_ndjson),
+        ]:
+            write(path := Path(folder, name))
+            ours, peers = compare_times(
+                lambda path=path: text.score(texts=path, logprobs="lp").total,
+                {"Polars": lambda path=path, scan=scan: -bare_sum(scan(path))},
+                rtol=1e-9,
+            )
+            times = duration(ours), "Polars", duration(peers["Polars"])
+            print_row(f"{len(records):,} {name}", *times, f"{ours / peers['Polars']:.2f}× its time")
+
+
+def bare_sum(records):
+    return records.select(pl.col("lp").list.sum().sum()).collect().item()
+
+
 def against(model, tokenizer, corpus, options):
-    rounded = copy.deepcopy(model)
-    for parameter in rounded.parameters():
-        parameter.data = parameter.data.bfloat16().float()
+    rounded = with_mantissa(model, 5)
 
     def ours(sample):
         result = text.score(rounded, sample, tokenizer=tokenizer, against=model)
@@ -179,20 +260,28 @@ def load(name, **changes):
 
 
 def main():
-    cases = {case.__name__: case for case in (long, short, against, bfloat16, memory)}
+    every = long, short, choices, against, ranking, stored, bfloat16, memory
+    cases = {case.__name__: case for case in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
-    parser.add_argument("corpus", type=Path)
+    parser.add_argument("corpus", type=Path, nargs="?")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--tokens", type=int, default=4096)
     parser.add_argument("--documents", type=int, default=1000)
+    parser.add_argument("--questions", type=int, default=4)
+    parser.add_argument("--records", type=int, default=1_000_000)
     parser.add_argument("--longest", type=int, default=70, help="of a document, in characters")
     parser.add_argument("--batch-sizes", type=int, nargs="*", default=[4, 8, 32])
     parser.add_argument("--sorted-sizes", type=int, nargs="*", default=[32])
     options = parser.parse_args()
+    if options.case == "stored":
+        return stored(options)
+    if not options.corpus:
+        parser.error(f"{options.case} needs a text file")
     transformers.logging.set_verbosity_error()
     with torch.no_grad():
-        cases[options.case](*load(options.model), options.corpus.read_text("utf-8"), options)
+        corpus = options.corpus.read_text("utf-8")
+        return cases[options.case](*load(options.model), corpus, options)
 
 
 if __name__ == "__main__":

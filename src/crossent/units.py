@@ -23,6 +23,14 @@ class Unit:
     name: str
     base: float
 
+    @staticmethod
+    def of(base: float) -> Unit:
+        """The unit of a report that was asked for in this base."""
+        if base not in (math.e, 2):
+            problem = f" must be math.e for nats or 2 for bits, not {base!r}"
+            raise CrossentError(parameter("base") + problem)
+        return BITS if base == 2 else NATS
+
     def convert(self, nats: float) -> float:
         """Convert an amount in nats to this unit."""
         return nats / math.log(self.base)

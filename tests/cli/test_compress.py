@@ -36,6 +36,11 @@ def files():
     return {path.name: path.read_bytes() for path in Path().iterdir()}
 
 
+def test_the_page_names_the_file_and_the_model(model):
+    printed("compress", "a.txt", *model, "--html", "page.html")
+    assert "<title>a.txt · tiny · Compression" in Path("page.html").read_text("utf-8")
+
+
 def test_there_and_back(model):
     there = as_json("compress", "a.txt", *model)
     assert (there["bytes"], there["compressed_bytes"]) == (len(TEXT), os.path.getsize("a.txt.xent"))

@@ -50,3 +50,12 @@ def test_the_page_says_when_it_holds_only_the_start(monkeypatch):
     monkeypatch.setattr(summary, "MAX_EXCERPT_TOKENS", 10)
     result = score(prose(50))
     assert f"the first 10 of {result.tokens} tokens" in result.to_html()
+
+
+def test_a_passage_leads_to_its_tokens_and_a_split_character_has_their_sum(open_page, tmp_path):  # noqa: F811
+    result = score(["the cat", "犬"])
+    result.write_html(tmp_path / "page.html")
+    page, dog = open_page(tmp_path / "page.html"), result.documents[1]
+    page.click("table a:has-text('犬')")
+    assert dog.tokens == 3
+    assert f"= {dog.total:.4g} nats" in page.inner_text(".detail")

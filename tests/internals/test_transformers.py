@@ -5,6 +5,7 @@ import pytest
 pytest.importorskip("transformers")
 
 import torch
+import transformers
 from tiny_models import model
 
 from crossent.internals import transformers as internals
@@ -38,6 +39,23 @@ def test_gpt2_still_uses_the_unfused_tanh_gelu():
     (gelu,) = filter(internals.is_unfused_gelu, model("gpt2").modules())
     inputs = torch.linspace(-5, 5, 99)
     torch.testing.assert_close(gelu(inputs), torch.nn.functional.gelu(inputs, approximate="tanh"))
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "expected"),
+    [
+        *((each, {}, True) for each in ("qwen3_moe", "gpt_oss", "granitemoe", "jetmoe", "olmoe")),
+        ("doge", {"is_moe": True}, True),
+        ("doge", {}, False),
+        ("qwen2_moe", {"mlp_only_layers": [0]}, False),
+        ("gpt2", {}, False),
+    ],
+)
+def test_experts_are_found_by_their_layers(family, settings, expected):
+    config = transformers.AutoConfig.for_model(family, num_hidden_layers=1, **settings)
+    with torch.device("meta"):
+        lm = transformers.AutoModelForCausalLM.from_config(config)
+    assert internals.has_experts(lm) == expected
 
 
 def test_rotary_frequencies_are_the_only_float_buffers_of_gpt2_and_llama():

@@ -8,7 +8,7 @@ pytest.importorskip("transformers")
 import torch
 from tiny_models import ids_of, model, prose, rolling_forecasts, saved, surprises, tokenizer
 
-from crossent import text
+from crossent import CrossentError, text
 from crossent.text import scorer
 
 TEXT = prose(60)
@@ -66,6 +66,15 @@ def test_a_model_against_itself_in_another_type():
     assert (result.model.dtype, result.against.model.dtype) == ("bfloat16", "float32")
     assert 0 < result.against.kl < 0.01
     assert result.against.total == pytest.approx(score(lm).total)
+
+
+def test_advice_on_the_other_models_type_names_its_parameter():
+    with pytest.raises(CrossentError, match=r"^against_dtype= must be"):
+        score(model(), against=model(), against_dtype="fp16")
+    overflowing = model()
+    overflowing.transformer.wpe.weight.data[9:] = 1e6
+    with pytest.raises(CrossentError, match="try against_dtype='float32'"):
+        score(model(), against=overflowing, against_dtype="float16")
 
 
 def test_other_vocabularies_are_compared_in_bits_per_byte_in_one_pass(tmp_path, monkeypatch):

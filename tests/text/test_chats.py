@@ -94,6 +94,7 @@ def test_files_and_frames_give_the_figures_of_python(tmp_path):
         found = as_json("text", tmp_path / name, "--messages", "chat", "--model", tmp_path / "lm")
         assert found["total"] == expected
     assert text.score(tmp_path / "lm", frame, messages="chat").total == expected
+    assert "named with --messages" in refusal("text", tmp_path / "a.jsonl", "--field", "chat")
     plain = saved(tmp_path / "plain")
     assert "no chat template" in refusal(
         "text", tmp_path / name, "--messages", "chat", "--model", plain

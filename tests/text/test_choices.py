@@ -104,7 +104,7 @@ def test_answers_are_read_in_the_way_that_fits_them_all(options, answers, expect
 @pytest.mark.parametrize(
     ("options", "answer", "message"),
     [
-        (["x", "y"], 2, "names none of its 2 choices"),
+        (["x", "y"], 2, "names none of its 2 choices.*If they count from 1"),
         (["x", "y"], None, "names none"),
         (["1", "0"], "1", "could be a position from 0 or a choice's text"),
         (["x", ""], 0, "none of them empty"),
@@ -114,6 +114,11 @@ def test_answers_are_read_in_the_way_that_fits_them_all(options, answers, expect
 def test_bad_questions_are_named(options, answer, message):
     with pytest.raises(CrossentError, match=message):
         score([{"q": "so", "options": options, "right": answer}])
+
+
+def test_answers_in_two_ways_are_refused():
+    with pytest.raises(CrossentError, match="is '1', but the earlier answers are each a letter"):
+        score([{"q": "so", "options": ["x", "y"], "right": each} for each in "A1"])
 
 
 def test_score_reads_the_file_of_questions_with_no_options(tmp_path, monkeypatch):
@@ -126,4 +131,6 @@ def test_score_reads_the_file_of_questions_with_no_options(tmp_path, monkeypatch
     theirs = as_json("score", "out.csv")
     assert theirs["cross_entropy"] == pytest.approx(ours["cross_entropy"])
     assert theirs["accuracy"] == pytest.approx(ours["accuracy"])
-    assert "picks the right choice in" in printed(*command)
+    report = printed(*command)
+    assert "File: q.jsonl · Model: lm" in report
+    assert "write a file with --documents and" in report

@@ -142,7 +142,7 @@ def test_a_string_like_a_special_token_is_plain_text_unless_asked():
     assert plain.tokens > special.tokens
     assert plain.special_strings == special.special_strings == 2
     assert "2 strings that look like a special token" in str(plain)
-    assert "--special-tokens" in str(plain)
+    assert "special_tokens=True" in str(plain)
 
 
 @pytest.mark.parametrize("protocol", ["rolling", "hf"])

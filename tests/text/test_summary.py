@@ -9,8 +9,7 @@ import pytest
 pytest.importorskip("transformers")
 
 from crossent.stats.intervals import from_clusters
-from crossent.text.stretches import MAX_CUTS
-from crossent.text.summary import read_tally, summarise
+from crossent.text.summary import MAX_CUTS, read_tally, summarise
 from crossent.text.tokens import TOKEN
 
 

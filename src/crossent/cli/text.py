@@ -1,16 +1,21 @@
 """`crossent text`: judge a language model on text."""
 
 import glob
+import logging
 import os
 import sys
+from collections.abc import Iterator
+from dataclasses import replace
 from math import e
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from crossent.cli.options import Bits, Encoding, Html, Json, Out, Output, value_option
+from crossent.cli.options import Bits, Encoding, Html, Json, Out, Output, as_option, value_option
+from crossent.errors import Message
 from crossent.lm.defaults import DEFAULT_MODEL
+from crossent.report import Block, Note, Result
 
 # The options of every command that loads a language model.
 Model = Annotated[
@@ -163,7 +168,25 @@ def text(
         encoding=encoding,
         client=scheduler,
     )
-    output.show(result)
+    output.show(_WithOptions(result))
+
+
+class _WithOptions(Result):
+    """The same report, whose notes name options in place of keywords."""
+
+    def __init__(self, result: Result) -> None:
+        self._result = result
+        vars(self)["title"] = result.title
+
+    def blocks(self) -> Iterator[Block]:
+        for block in self._result.blocks():
+            if isinstance(block, Note):
+                yield replace(block, text=Message.of(block.text).spelled(as_option))
+            else:
+                yield block
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._result.to_dict()
 
 
 def quieten_transformers() -> None:
@@ -172,8 +195,12 @@ def quieten_transformers() -> None:
     It reads the environment when it is imported, which a command may never need to do.
     """
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    # It imports torchao if that is installed, which warns through both of these.
+    for name in "torchao", "torch.utils._pytree":
+        logging.getLogger(name).setLevel(logging.ERROR)
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        os.environ.setdefault("TQDM_DISABLE", "1")  # Its reader of GGUF files heeds only this.
     if transformers := sys.modules.get("transformers"):
         transformers.logging.set_verbosity_error()
         if not sys.stderr.isatty():

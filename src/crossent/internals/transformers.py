@@ -42,6 +42,12 @@ def is_unfused_gelu(module: nn.Module) -> bool:
     return type(module) is NewGELUActivation
 
 
+def has_experts(model: nn.Module) -> bool:
+    """Whether some layer routes tokens to experts. The settings for that have too many names."""
+    names = (f"{name} {type(each).__name__}".lower() for name, each in model.named_modules())
+    return any("experts" in name or "router" in name for name in names)
+
+
 def float_buffers(module: nn.Module) -> list[Tensor]:
     """The floating-point buffers that the model uses. Before version 5, GPT-2 has an unused one."""
     used = (each for name, each in module.named_buffers() if not name.endswith(".masked_bias"))

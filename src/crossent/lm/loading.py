@@ -28,12 +28,13 @@ class LoadedModel(NamedTuple):
     is_gguf: bool = False
 
 
-def load_model(model: Any, device: Any, dtype: Any) -> LoadedModel:
+def load_model(model: Any, device: Any, dtype: Any, option: str = "dtype") -> LoadedModel:
     """Load a model by name, folder or GGUF file, by default in float32 on the best device.
 
     A model in memory is used as it is, or copied if `device` or `dtype` would change it.
+    `option` is the parameter that gave the type.
     """
-    device, dtype = _device(device), _dtype(dtype)
+    device, dtype = _device(device), parse_dtype(dtype, option)
     if isinstance(model, str | os.PathLike):
         best = torch.accelerator.current_accelerator(check_available=True)
         loaded = _from_files(os.fspath(model), dtype or torch.float32)
@@ -49,7 +50,7 @@ def load_model(model: Any, device: Any, dtype: Any) -> LoadedModel:
     source = getattr(model.config, "name_or_path", "") or None
     name = source or type(model).__name__
     _refuse_other_kinds(name, model.config, [type(model).__name__])
-    return LoadedModel(converted(model, device, dtype), name, None, source)
+    return LoadedModel(converted(model, device, dtype, option), name, None, source)
 
 
 def tokenizer_of(loaded: LoadedModel, chosen: Any, option: str = "tokenizer") -> Any:
@@ -191,11 +192,11 @@ def _device(device: Any) -> torch.device | None:
         raise CrossentError(f"cannot use the device {device}: {first_line(error)}") from error
 
 
-def _dtype(dtype: Any) -> torch.dtype | None:
+def parse_dtype(dtype: Any, option: str) -> torch.dtype | None:
     name = str(dtype).removeprefix("torch.")
     if dtype is not None and name not in DTYPES:
         raise CrossentError(
-            parameter("dtype") + f" must be {listed(DTYPES, last='or')}, not {name!r}"
+            parameter(option) + f" must be {listed(DTYPES, last='or')}, not {name!r}"
         )
     return None if dtype is None else getattr(torch, name)
 

@@ -34,7 +34,8 @@ class LanguageModel:
     `vocab_size` is the number of logits, which may exceed the tokenizer's size. The model puts
     `virtual_tokens` of its own before the text, as in prompt tuning. Unless it is
     `batch_invariant`, a row's logits may depend on the other rows and on padding. With `replay`,
-    rows that it has seen need only its output layer.
+    rows that it has seen need only its output layer. `dtype_option` is the parameter that sets its
+    type, for advice.
     """
 
     module: Any
@@ -44,6 +45,7 @@ class LanguageModel:
     virtual_tokens: int
     batch_invariant: bool
     replay: Replay | None = None
+    dtype_option: str = "dtype"
 
     @property
     def device(self) -> torch.device:

@@ -3,11 +3,16 @@
 Summaries and reports know a source only by what is here, so they need no PyTorch.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+from crossent.errors import CrossentError, parameter
+
+NO_GUESS = -1
 
 
 @dataclass(frozen=True)
@@ -49,4 +54,15 @@ class Source(NamedTuple):
     vocab_size: int | None = None
 
 
-NO_GUESS = -1
+def choose_context(
+    asked: int | None,
+    default: int,
+    limits: Iterable[tuple[int | None, str]],
+    error: type[CrossentError] = CrossentError,
+) -> int:
+    """The context that was asked for, or else the default, within each named model's limit."""
+    limit, name = min(((n, name) for n, name in limits if n), default=(asked or default, ""))
+    if asked and asked > limit:
+        problem = f" is {asked:,}, but {name} reads at most {limit:,} tokens"
+        raise error(parameter("context") + problem)
+    return int(asked or min(limit, default))

@@ -81,8 +81,10 @@ def set_compute_dtype(module: nn.Module, dtype: torch.dtype) -> None:
             layer.compute_dtype, layer.compute_type_is_set = dtype, True
 
 
-def converted(model: Any, device: torch.device | None, dtype: torch.dtype | None) -> Any:
-    """The caller's model, or a copy if it has to change."""
+def converted(
+    model: Any, device: torch.device | None, dtype: torch.dtype | None, option: str
+) -> Any:
+    """The caller's model, or a copy if it has to change. `option` gave the type."""
     moves = device is not None and device != device_of(model)
     types = {each.dtype for each in model.parameters() if each.is_floating_point()}
     if not moves and (dtype is None or types | compute_dtypes(model) <= {dtype}):
@@ -91,7 +93,7 @@ def converted(model: Any, device: torch.device | None, dtype: torch.dtype | None
         how = "offloaded" if is_offloaded(model) else f"quantised by {quantization(model)}"
         raise CrossentError(
             f"{type(model).__name__} is {how}, so it cannot be converted. Load it as you want it "
-            "run, or leave out " + parameter("device" if moves else "dtype")
+            "run, or leave out " + parameter("device" if moves else option)
         )
     model = copy.deepcopy(model)
     model = model.to(device) if moves else model

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from math import e
 from typing import Any
 
@@ -12,7 +13,7 @@ from crossent.text.documents import document_file
 from crossent.text.records import Fields
 from crossent.text.result import build_result
 from crossent.text.stored import score_stored
-from crossent.units import BITS, NATS
+from crossent.units import Unit
 
 
 def score(
@@ -130,7 +131,7 @@ def score(
     _check(arguments | {"model": model, "texts": texts})
     keys = (choices,) if isinstance(choices, str) else tuple(choices or ())
     fields = Fields(field, prompt_field, messages, keys, answer, logprobs, id)
-    corpus, unit = Corpus(texts, fields, encoding), BITS if base == 2 else NATS
+    corpus, unit = Corpus(texts, fields, encoding), Unit.of(base)
     if logprobs:
         with document_file(documents, corpus.files, id is not None, unit) as writer:
             return build_result(score_stored(corpus, writer), unit)
@@ -141,9 +142,9 @@ def score(
     from crossent.text.run import ModelSpec, TextOptions
 
     options = TextOptions(protocol, context, stride, batch_size, special_tokens, device, fields)
-    theirs = (
-        None if against is None else ModelSpec(against, against_tokenizer, against_dtype or dtype)
-    )
+    theirs = None if against is None else ModelSpec(against, against_tokenizer, dtype)
+    if theirs and against_dtype:
+        theirs = replace(theirs, dtype=against_dtype, dtype_option="against_dtype")
     evaluation = Evaluation(
         corpus, theirs, options, unit, progress, client, tokens, words, documents
     )
@@ -179,8 +180,6 @@ def _check(arguments: dict[str, Any]) -> None:
         for name, value in arguments.items()
         if value is not None and not (isinstance(value, str | bool) and value == defaults.get(name))
     }
-    if (base := arguments["base"]) not in (e, 2):
-        raise CrossentError(parameter("base") + f" must be math.e or 2, not {base!r}")
     several = _are_several(arguments["model"])
     if (
         "texts" not in given

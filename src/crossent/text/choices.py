@@ -1,28 +1,27 @@
 """Multiple choice and minimal pairs: the answer key, the accuracy, its report and its file."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from heapq import nlargest
 from math import inf, log, sqrt
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from crossent.errors import CrossentError
+from crossent.errors import CrossentError, parameter
 from crossent.lm.source import ModelInfo
-from crossent.report import MAX_ROWS, Block, Figure, Figures, Lead, Note, Result, Table
-from crossent.report.result import as_data
+from crossent.report import MAX_ROWS, Block, Figure, Figures, Lead, Note, Table, listed
 from crossent.stats.intervals import Interval, from_clusters
 from crossent.stats.student import student_quantile
 from crossent.tables.buffers import from_numpy
 from crossent.text.corpus import Chunk
 from crossent.text.documents import Label, label_columns
 from crossent.text.records import Question
-from crossent.text.report import described, subject, with_interval
-from crossent.text.result import bounded
+from crossent.text.report import UNITS, described, subject, with_interval
+from crossent.text.result import TextResult, bounded
 from crossent.text.summary import Outcome, read_tally
-from crossent.units import BITS, NATS, Percent, Unit, counted
+from crossent.units import Percent, Unit, counted
 
 _READINGS = {
     "position": "a position from 0",
@@ -49,11 +48,7 @@ def answer_key(chunks: Iterable[Chunk]) -> AnswerKey:
         question = chunk.content
         assert isinstance(question, Question)
         if not readings.keys() & question.answers.keys():
-            raise CrossentError(
-                f"the answer in {chunk.name or f'texts[{chunk.document - 1}]'} is "
-                f"{question.answer!r}, which names none of its {len(question.choices)} choices. "
-                f"Give each answer as {' or '.join(_READINGS[each] for each in readings)}"
-            )
+            raise _unreadable(chunk.name or f"texts[{chunk.document - 1}]", question, [*readings])
         readings = {name: found for name, found in readings.items() if name in question.answers}
         for name, found in readings.items():
             found.append(question.answers[name])
@@ -71,6 +66,16 @@ def answer_key(chunks: Iterable[Chunk]) -> AnswerKey:
                 f"differ. Give each as {_READINGS[unused]}"
             )
     return AnswerKey(labels, answers, lengths, reading, spaced)
+
+
+def _unreadable(where: str, question: Question, readings: list[str]) -> CrossentError:
+    ways, count = listed([_READINGS[each] for each in readings], last="or"), len(question.choices)
+    if question.answers:
+        problem = f"but the earlier answers are each {ways}. Give them all in one way"
+    else:
+        hint = ". If they count from 1, subtract 1" * (question.answer == str(count))
+        problem = f"which names none of its {count} choices. Give each answer as {ways}{hint}"
+    return CrossentError(f"the answer in {where} is {question.answer!r}, {problem}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +102,7 @@ class QuestionScore:
 
 
 @dataclass(frozen=True, repr=False)
-class ChoiceScore(Result):
+class ChoiceScore(TextResult):
     """How often a language model prefers the right choice. The attributes are the JSON's keys.
 
     Attributes:
@@ -133,15 +138,10 @@ class ChoiceScore(Result):
     answers: str
     spaces_added: int
     documents: tuple[QuestionScore, ...]
-    _files: str = field(default="", compare=False)
 
     def blocks(self) -> Iterable[Block]:
         """The report, starting with its conclusion."""
         return _report(self, self._files)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The figures as plain data, with the keys of the command's JSON."""
-        return {key: as_data(value) for key, value in vars(self).items() if key[0] != "_"}
 
 
 def build_choices(outcome: Outcome, key: AnswerKey, unit: Unit) -> ChoiceScore:
@@ -203,7 +203,7 @@ def choice_rows(score: ChoiceScore, key: AnswerKey, with_ids: bool) -> pa.Record
     values = np.full((score.questions, max(map(len, key.lengths))), -inf)
     for row, question in zip(values, score.documents, strict=True):
         row[: len(question.log_likelihoods)] = question.log_likelihoods
-    nats = values * (log(2) if score.unit == "bits" else 1)
+    nats = values * log(UNITS[score.unit].base)
     shares = np.exp(nats - np.logaddexp.reduce(nats, axis=1, keepdims=True))
     columns = label_columns(1, key.labels, with_ids) | {"label": from_numpy(np.array(key.answers))}
     columns |= {f"p_{index}": from_numpy(each) for index, each in enumerate(shares.T)}
@@ -211,7 +211,7 @@ def choice_rows(score: ChoiceScore, key: AnswerKey, with_ids: bool) -> pa.Record
 
 
 def _report(score: ChoiceScore, files: str) -> Iterator[Block]:
-    unit = BITS if score.unit == "bits" else NATS
+    unit = UNITS[score.unit]
     accuracy, by_length, chance = map(Percent, (score.accuracy, score.accuracy_norm, score.chance))
     low, high = score.accuracy_interval
     doubt = ", and these questions cannot tell the two apart" * (low <= chance <= high)
@@ -244,7 +244,11 @@ def _report(score: ChoiceScore, files: str) -> Iterator[Block]:
         )
     if score.interval_reason:
         yield Note(score.interval_reason)
-    yield Note("For calibration, write --documents OUT, and run: crossent score OUT")
+    yield Note(
+        "For calibration, write a file with "
+        + parameter("documents")
+        + " and give it to crossent's score."
+    )
     rows = [
         [each.name or f"Document {each.document}", each.answer, each.pick, each.loss]
         for each in nlargest(MAX_ROWS, score.documents, key=lambda each: each.loss)

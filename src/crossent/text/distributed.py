@@ -191,7 +191,10 @@ def _cached_scorers(config: WorkerConfig) -> list[Scorer]:
     for file in config.files:
         file.check()
     specs = [spec for spec in (config.ours, config.theirs) if spec]
-    keys = {c: (c.model, c.dtype, config.options.device, _mtimes(c.model)) for c in specs}
+    keys = {
+        c: (c.model, c.dtype, c.dtype_option, config.options.device, _mtimes(c.model))
+        for c in specs
+    }
     key = (*keys.items(), *(_mtimes(c.tokenizer) for c in specs), len(specs), config.options)
 
     def load(spec: ModelSpec, device: Any) -> tuple[LoadedModel, LanguageModel]:
@@ -229,7 +232,7 @@ def worker_config(
 
 def _for_workers(spec: ModelSpec) -> ModelSpec:
     tokenizer = None if spec.tokenizer is None else _loadable_name(spec.tokenizer, "tokenizer")
-    return ModelSpec(_loadable_name(spec.model, "model"), tokenizer, spec.dtype)
+    return replace(spec, model=_loadable_name(spec.model, "model"), tokenizer=tokenizer)
 
 
 def _loadable_name(source: Any, what: str) -> str:

@@ -18,8 +18,7 @@ from crossent.tables.buffers import from_numpy
 from crossent.tables.formats import row_file
 from crossent.text.corpus import Chunk
 from crossent.text.metrics import DocumentScore
-from crossent.text.stretches import Integers, Stretches, Sums
-from crossent.text.summary import Summary
+from crossent.text.summary import Integers, Stretches, Summary, Sums
 from crossent.units import Unit
 
 _BLOCK = 4096

@@ -1,23 +1,22 @@
 """Several models on one text, ranked by their paired differences."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from math import log
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from crossent.lm.source import ModelInfo
-from crossent.report import Block, DotPlot, Estimate, Lead, Note, Result, Table, listed
+from crossent.report import Block, DotPlot, Estimate, Lead, Note, Table, listed
 from crossent.report.result import as_data
 from crossent.stats.comparison import rank_clusters
 from crossent.stats.intervals import Floats, Interval
 from crossent.text.choices import ChoiceScore
 from crossent.text.report import described, subject
-from crossent.text.result import TextScore
-from crossent.text.stretches import Stretches, aligned
-from crossent.text.summary import Outcome
-from crossent.units import Percent, Unit, number
+from crossent.text.result import TextResult, TextScore
+from crossent.text.summary import Outcome, Stretches, aligned
+from crossent.units import BITS, Percent, Unit, number
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class RankedModel:
 
 
 @dataclass(frozen=True, repr=False)
-class TextRanking(Result):
+class TextRanking(TextResult):
     """Several language models on one text. The attributes are the keys of the JSON.
 
     Attributes:
@@ -81,15 +80,10 @@ class TextRanking(Result):
     context: int
     models: tuple[RankedModel, ...]
     against: Mapping[str, Any] | None
-    _files: str = field(default="", compare=False)
 
     def blocks(self) -> Iterable[Block]:
         """The report, starting with its conclusion."""
         return _report(self, self._files)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The figures as plain data, with the keys of the command's JSON."""
-        return {key: as_data(value) for key, value in vars(self).items() if key[0] != "_"}
 
 
 class Entry(NamedTuple):
@@ -125,7 +119,9 @@ def build_ranking(
     other = getattr(entries[0].score, "against", None)
     keys = "model", "tokens", "cross_entropy", "perplexity", "bits_per_byte"
     against = other and {"name": other.model.name} | {k: as_data(getattr(other, k)) for k in keys}
-    return TextRanking(unit.name, difference_unit, entries[0].context, models, against, files)
+    return TextRanking(
+        unit.name, difference_unit, entries[0].context, models, against, _files=files
+    )
 
 
 def _losses(entries: Sequence[Entry], unit: Unit) -> tuple[str, Floats, Floats]:
@@ -183,8 +179,9 @@ def _report(ranking: TextRanking, files: str) -> Iterator[Block]:
     if against:
         lacking = [each.name for each in models if each.kl is None]
         yield Note(
-            f"KL is from {against['name']}, whose perplexity is {number(against['perplexity'])}."
-            + (f" It has another vocabulary than {listed(lacking)}." if lacking else "")
+            f"The reference, {against['name']}, has a perplexity of "
+            f"{number(against['perplexity'])}, or {BITS.amount(against['bits_per_byte'])} per byte."
+            + (f" KL needs one vocabulary, so there is none for {listed(lacking)}." * bool(lacking))
         )
     for each in models:
         yield Note(f"Model: {described(replace(each.model, name=each.name))}.")

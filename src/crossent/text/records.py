@@ -113,12 +113,18 @@ def as_text(text: object, where: str) -> str:
     if text is None:
         return ""
     if not isinstance(text, str):
-        raise CrossentError(f"{where} holds {type(text).__name__}, not text")
+        hint = ". A chat is named with " + parameter("messages") if _is_chat(text) else ""
+        raise CrossentError(f"{where} holds {type(text).__name__}, not text" + hint)
     try:
         text.encode()
     except UnicodeError as error:
         raise CrossentError(f"{where} is not valid Unicode: {error}") from error
     return text
+
+
+def _is_chat(value: object) -> bool:
+    items = map(parse_nested, value) if isinstance(value, list) else ()
+    return any(isinstance(each, Mapping) and "role" in each for each in items)
 
 
 def _as_list(value: Any, where: str, what: str) -> list[Any]:

@@ -6,6 +6,7 @@ from math import isnan
 
 import numpy as np
 
+from crossent.errors import parameter
 from crossent.lm.source import NO_GUESS, ModelInfo
 from crossent.report import (
     AnnotatedText,
@@ -25,6 +26,7 @@ from crossent.text.metrics import Comparison, DocumentScore, TextMetrics
 from crossent.text.summary import Excerpt
 from crossent.units import BITS, NATS, Percent, Unit, counted, number
 
+UNITS = {unit.name: unit for unit in (BITS, NATS)}
 _MAX_QUOTE = 120
 # The top of the colour scale is fixed, so that two pages can be compared.
 _SCALE_MAX_NATS = 12.0
@@ -33,7 +35,7 @@ _SCALE_MAX_NATS = 12.0
 def report_blocks(
     score: TextMetrics, hardest: Sequence[DocumentScore], excerpt: Excerpt, files: str
 ) -> Iterator[Block]:
-    unit, against = BITS if score.unit == "bits" else NATS, score.against
+    unit, against = UNITS[score.unit], score.against
     yield Lead(_conclusion(score, unit) + (" " + _ranking(score, against) if against else ""))
     role = "Model" if score.context else "Log-probabilities"
     yield subject(
@@ -149,7 +151,8 @@ def _notes(score: TextMetrics) -> Iterator[Note]:
         strings = counted(score.special_strings, "string that looks", "strings that look")
         yield Note(
             f"Scored as plain text: {strings} like a special token. For chat-formatted data, "
-            "--special-tokens reads them as tokens."
+            + parameter("special_tokens", True)
+            + " reads them as tokens."
         )
     own = score.against.unknown_tokens if score.against and score.against.reason else 0
     for whose, count in ("the", score.unknown_tokens), ("the other model's", own):
@@ -241,9 +244,7 @@ def _quoted(text: str) -> str:
 
 
 def _heat_map(excerpt: Excerpt, unit: Unit, kl_scale_max: float) -> HeatMap:
-    caption = (
-        "Point at a token, tap it or use the arrow keys, for its figures. Grey text is not scored."
-    )
+    caption = "Point at a token, or tap it, for its figures. Grey text is not scored."
     if excerpt.tokens > (kept := sum(len(part.lengths) for part in excerpt.parts)):
         caption += f" These are the first {kept:,} of {counted(excerpt.tokens, 'token')}."
     return HeatMap("The text", lambda: _marked(excerpt, unit, kl_scale_max), caption)

@@ -11,12 +11,11 @@ from crossent.errors import CrossentError
 from crossent.lm.source import Source, Vocabulary
 from crossent.report import MAX_ROWS, Block, Result
 from crossent.report.result import as_data
-from crossent.stats.intervals import Estimate, Interval, from_clusters
+from crossent.stats.intervals import Estimate, Floats, Interval, from_clusters
 from crossent.text.documents import Documents, as_fields, loss_figures
 from crossent.text.metrics import Comparison, Divergence, Passage, PositionBucket, TextMetrics
 from crossent.text.report import report_blocks
-from crossent.text.stretches import Sums
-from crossent.text.summary import Excerpt, Floats, Outcome, Setup, Summary, percentiles, read_tally
+from crossent.text.summary import Excerpt, Outcome, Setup, Summary, Sums, percentiles, read_tally
 from crossent.text.tokens import Tokens, text_of
 from crossent.units import Unit
 
@@ -24,7 +23,22 @@ PERCENTILES = (1, 10, 50, 90, 99, 99.9, 100)
 
 
 @dataclass(frozen=True, repr=False)
-class TextScore(TextMetrics, Result):
+class TextResult(Result):
+    """A result whose public attributes are the keys of its JSON. `_files` names the input."""
+
+    _files: str = field(default="", compare=False, kw_only=True)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures as plain data, with the keys of the command's JSON."""
+        return {
+            key: as_data(tuple(value) if isinstance(value, Documents) else value)
+            for key, value in vars(self).items()
+            if not key.startswith("_")
+        }
+
+
+@dataclass(frozen=True, repr=False)
+class TextScore(TextMetrics, TextResult):
     """How well a language model predicts a text. The attributes are the keys of the JSON.
 
     A figure is None where stored log-probabilities lack what it needs.
@@ -62,16 +76,10 @@ class TextScore(TextMetrics, Result):
 
     documents: Documents
     _excerpt: Excerpt = field(compare=False)
-    _files: str = field(default="", compare=False)
 
     def blocks(self) -> Iterable[Block]:
         """The report, starting with its conclusion."""
         return report_blocks(self, self.documents.hardest(MAX_ROWS), self._excerpt, self._files)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The figures as plain data, with the keys of the command's JSON."""
-        figures = vars(self) | {"documents": tuple(self.documents)}
-        return {key: as_data(value) for key, value in figures.items() if key[0] != "_"}
 
 
 def build_result(outcome: Outcome, unit: Unit) -> TextScore:
@@ -87,10 +95,8 @@ def build_result(outcome: Outcome, unit: Unit) -> TextScore:
         raise CrossentError(f"there is no text to score: {reason}")
     documents = Documents(summary, setup.paired, unit)
     figures = loss_figures(total, setup.paired, unit)
-    difference, estimate = (
-        figures.pop("difference"),
-        _estimate(sums.tokens, sums.surprise, unit.base),
-    )
+    difference = figures.pop("difference")
+    estimate = _estimate(sums.tokens, sums.surprise, unit.base)
     return TextScore(
         unit=unit.name,
         model=setup.source.info,

@@ -4,23 +4,25 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from heapq import merge
 from itertools import repeat, tee
-from typing import Any, NamedTuple
+from typing import Any
 
 from crossent.errors import CrossentError, check_count, parameter
 from crossent.lm.chat import check_template
-from crossent.lm.loading import LoadedModel, load_model, tokenizer_of
+from crossent.lm.loading import LoadedModel, load_model, parse_dtype, tokenizer_of
 from crossent.lm.model import LanguageModel
-from crossent.lm.source import Source
+from crossent.lm.source import Source, choose_context
 from crossent.lm.tokenizer import Tokenizer
 from crossent.lm.validation import validated
 from crossent.report import listed
 from crossent.text.corpus import Chunk
 from crossent.text.records import Fields
 from crossent.text.scorer import WHOLE_DOCUMENT, Scorer
-from crossent.text.stretches import MIN_WIDTH, UNCUT, Stretches
 from crossent.text.summary import (
+    MIN_WIDTH,
+    UNCUT,
     Excerpt,
     Setup,
+    Stretches,
     Summary,
     summarise,
     summarise_against,
@@ -28,15 +30,21 @@ from crossent.text.summary import (
 )
 from crossent.text.tokens import END, PROTOCOLS, Protocol, Tokens
 
-DEFAULT_CONTEXT, UNLIMITED_CONTEXT = 2048, 2**20
+WINDOW_TOKENS, RECORD_TOKENS = 2048, 2**20
+"""The default context for plain text, and for chats and questions, which are read whole."""
 
 
-class ModelSpec(NamedTuple):
-    """A model, its tokenizer and its type, as the caller gave them."""
+@dataclass(frozen=True)
+class ModelSpec:
+    """A model, its tokenizer and its type as the caller gave them, the last in `dtype_option`."""
 
     model: Any
     tokenizer: Any
     dtype: Any
+    dtype_option: str = "dtype"
+
+    def __post_init__(self) -> None:
+        parse_dtype(self.dtype, self.dtype_option)
 
 
 @dataclass(frozen=True)
@@ -64,8 +72,8 @@ Load = Callable[[ModelSpec, Any], tuple[LoadedModel, LanguageModel]]
 
 
 def load_validated(spec: ModelSpec, device: Any) -> tuple[LoadedModel, LanguageModel]:
-    loaded = load_model(spec.model, device, spec.dtype)
-    return loaded, validated(loaded)
+    loaded = load_model(spec.model, device, spec.dtype, spec.dtype_option)
+    return loaded, replace(validated(loaded), dtype_option=spec.dtype_option)
 
 
 def build_scorers(
@@ -92,7 +100,9 @@ def build_scorers(
             tokenizer = _tokenizer(theirs, against, options)
         except CrossentError:
             raise error from None
-    context = _context(options, models)
+    default = RECORD_TOKENS if options.fields.messages or options.fields.choices else WINDOW_TOKENS
+    limits = [(each.max_context, each.info.name) for each in models]
+    context = choose_context(options.context, default, limits)
     scorer = _scorer(models[0], tokenizer, context, options)
     if words:
         scorer = replace(scorer, boundaries=tokenizer.word_boundaries(models[0].vocab_size))
@@ -113,19 +123,6 @@ def _tokenizer(
     spec: ModelSpec, loaded: LoadedModel, options: TextOptions, name: str = "tokenizer"
 ) -> Tokenizer:
     return Tokenizer(tokenizer_of(loaded, spec.tokenizer, name), options.special_tokens)
-
-
-def _context(options: TextOptions, models: list[LanguageModel]) -> int:
-    """A conversation or a question is read whole if the models can, and plain text in windows."""
-    asked, fields = options.context, options.fields
-    default = UNLIMITED_CONTEXT if fields.messages or fields.choices else DEFAULT_CONTEXT
-    limits = [(limit, model.info.name) for model in models if (limit := model.max_context)]
-    limit, name = min(limits, default=(asked or default, ""))
-    if asked and asked > limit:
-        raise CrossentError(
-            parameter("context") + f" is {asked:,}, but {name} reads at most {limit:,} tokens"
-        )
-    return int(asked or min(limit, default))
 
 
 def _scorer(

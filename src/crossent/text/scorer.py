@@ -192,9 +192,11 @@ class Scorer:
         parts = np.split(figures, np.cumsum([len(each) for each in wanted[:-1]]), axis=1)
         for window, indexes, part in zip(batch, wanted, parts, strict=True):
             if np.isnan(part).any():
+                model = self.models[0 if np.isnan(part[0]).any() else -1]
                 raise CrossentError(
-                    f"the logits for document {window.tokens['document'][0]} hold NaN or infinity. "
-                    "If the model is in half precision, try " + parameter("dtype", "float32")
+                    f"the logits of {model.info.name} for document {window.tokens['document'][0]} "
+                    "hold NaN or infinity. If it is in half precision, try "
+                    + parameter(model.dtype_option, "float32")
                 )
             for name, values in zip(self._fields, part, strict=True):
                 window.tokens[name][indexes] = values

@@ -13,12 +13,23 @@ import pyarrow.compute as pc
 from crossent.errors import CrossentError
 from crossent.lm.source import ModelInfo, Source
 from crossent.lm.stored import SeenTokens, StoredToken, ids_key, stored_tokens
+from crossent.stats.intervals import Floats
 from crossent.tables.buffers import from_numpy, to_numpy
 from crossent.text.corpus import Corpus, CorpusStats
 from crossent.text.documents import DocumentWriter
 from crossent.text.records import Fields, Records, as_text
-from crossent.text.stretches import MIN_WIDTH, Integers, Stretches, Sums
-from crossent.text.summary import Excerpt, Floats, Outcome, Setup, Summary, by_position, summarise
+from crossent.text.summary import (
+    MIN_WIDTH,
+    Excerpt,
+    Integers,
+    Outcome,
+    Setup,
+    Stretches,
+    Summary,
+    Sums,
+    by_position,
+    summarise,
+)
 from crossent.text.tokens import TOKEN, Tokens
 
 _POOL_TOKENS = 2**16

@@ -162,12 +162,9 @@ def test_a_model_whose_cache_forgets_what_a_whole_pass_sees_is_refused():
         compress(model=forgetful)
 
 
-@pytest.mark.parametrize(
-    ("family", "settings"), [("mixtral", {}), ("llama", {"ffn": {"moe_num_experts": 4}})]
-)
-def test_a_mixture_of_experts_is_refused(family, settings):
+def test_a_mixture_of_experts_is_refused():
     with pytest.raises(CompressionError, match="mixture of experts"):
-        compress(model=model(family, **settings))
+        compress(model=model("mixtral"))
 
 
 def test_a_model_that_fails_on_a_long_segment_says_so():

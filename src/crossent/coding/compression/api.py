@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -304,7 +305,7 @@ def _convert_file(file: PathLike, out: PathLike, force: bool, convert: Converter
             _write_target(result, out, file, force)
         except OSError as error:
             raise CrossentError(f"cannot write {out}: {error.strerror}.") from error
-    return report
+    return replace(report, _file=input_name(file))
 
 
 def _check_target(out: PathLike, file: PathLike, force: bool) -> None:

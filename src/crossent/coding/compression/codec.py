@@ -20,14 +20,15 @@ from crossent.coding.compression.container import (
     xz_cost,
 )
 from crossent.coding.compression.result import Compression, SegmentTotals
-from crossent.errors import CompressionError, parameter
+from crossent.errors import CompressionError
+from crossent.lm.source import choose_context
 from crossent.report.progress import progress_bar
 
 if TYPE_CHECKING:
     from crossent.coding.compression.predictor import Predictor
     from crossent.coding.compression.segments import CodedSegment
 
-DEFAULT_CONTEXT = 768
+SEGMENT_TOKENS = 768
 # A block of this many bytes is text if at most an eighth are control codes or invalid UTF-8.
 _TEXT_BLOCK = 256
 _CONTROLS = bytes({*range(32), 127} - {*b"\t\n\f\r\x1b"})
@@ -59,7 +60,8 @@ def encode(
         texts = _text_ranges(original)
         if whole.size > _MIN_BYTES and (first := next(texts, None)):
             predictor = load()
-            context = _context(context, predictor)
+            limits = [(predictor.max_context, predictor.identity.name)]
+            context = choose_context(context, SEGMENT_TOKENS, limits, CompressionError)
             with progress_bar(size, progress, "Compressing") as advance:
                 found = _encode_segments(
                     original, chain([first], texts), predictor, context, advance
@@ -82,16 +84,6 @@ def _file_size(header: Header, records: int, rest: Remainder) -> int:
 def _write(out: File, header: Header, records: Iterable[bytes], rest: Remainder) -> None:
     out.writelines(chain([header.packed()], records, rest.packed()))
     container.append_crc(out)
-
-
-def _context(asked: int | None, predictor: "Predictor") -> int:
-    limit = predictor.max_context
-    if asked and asked > limit:
-        name = predictor.identity.name
-        raise CompressionError(
-            parameter("context") + f" is {asked:,}, but {name} reads at most {limit:,} tokens"
-        )
-    return int(asked or min(limit, DEFAULT_CONTEXT))
 
 
 def _text_ranges(original: File) -> Iterator[range]:

@@ -14,7 +14,7 @@ from crossent.coding.compression.predictor import Predictor, strict_float32
 from crossent.coding.compression.tokenizer import LosslessTokenizer
 from crossent.errors import CompressionError, first_line
 from crossent.internals.torch import uncompiled
-from crossent.internals.transformers import float_buffers
+from crossent.internals.transformers import float_buffers, has_experts
 from crossent.lm.defaults import DEFAULT_MODEL, DEFAULT_REVISION
 from crossent.lm.loading import LoadedModel, load_model, tokenizer_of
 from crossent.lm.tokenizer import Tokenizer
@@ -33,7 +33,11 @@ def load(model: Any, tokenizer: Any, device: Any, decoding: bool = False) -> Pre
         if not isinstance(model, str | os.PathLike):
             loaded = loaded._replace(module=with_exact_buffers(loaded.module))
     _refuse_hidden_weights(loaded.module)
-    _refuse_experts(loaded)
+    if has_experts(loaded.module) and not decoding:
+        raise CompressionError(
+            f"{loaded.name} is a mixture of experts, where a rounding error can pick another "
+            "expert. The file might not open again, so use another model"
+        )
     with strict_float32(loaded.module.device):
         language_model = unvalidated(loaded) if decoding else validated(loaded)
     if language_model.info.dtype != "float32":
@@ -66,15 +70,6 @@ def _refuse_hidden_weights(model: Any) -> None:
         raise CompressionError(
             f"the weights of this {type(model).__name__} are offloaded or quantised, so a file "
             "cannot record which they are. Load the model whole, in float32"
-        )
-
-
-def _refuse_experts(loaded: LoadedModel) -> None:
-    settings = str(loaded.module.config.to_dict())  # The count may lie at any depth.
-    if any(int(count) > 1 for count in re.findall(r"experts': (\d+)", settings)):
-        raise CompressionError(
-            f"{loaded.name} is a mixture of experts, where a rounding error can pick another "
-            "expert. The file might not open again, so use another model"
         )
 
 

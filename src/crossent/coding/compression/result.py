@@ -1,12 +1,11 @@
 """How large a compressed file is, beside the model's ideal and beside xz."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 from crossent.coding.compression.container import Header, Segment
-from crossent.report import Bars, Block, Figure, Figures, Lead, Note, Result
-from crossent.report.result import as_data
+from crossent.report import Bars, Block, Figure, Figures, Lead, Note, Result, Subject
 from crossent.units import Percent, counted
 
 
@@ -38,7 +37,8 @@ class Compression(Result):
         compressed_bytes: The size of the compressed file.
         ideal_bytes: The model's cross-entropy on the segments that it coded, plus the stored size
             of the rest.
-        xz_bytes: The size of the original under `xz -6e`. None after decompression.
+        xz_bytes: The size of the original under `xz -6e`, which up to 8 MiB equals `xz -9e`.
+            None after decompression.
         modelled_bytes: How much of the original the model coded.
         segments: The number of segments that the model coded.
         tokens: The number of tokens in them.
@@ -55,6 +55,7 @@ class Compression(Result):
     segments: int
     tokens: int
     model: str | None
+    _file: str | None = field(default=None, compare=False)
 
     @classmethod
     def of(
@@ -74,11 +75,15 @@ class Compression(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """The sizes as plain data, with the keys of the command's JSON."""
-        return {"unit": "bits", **as_data(self), "bits_per_byte": self.bits_per_byte}
+        sizes = {key: value for key, value in vars(self).items() if not key.startswith("_")}
+        return {"unit": "bits", **sizes, "bits_per_byte": self.bits_per_byte}
 
     def blocks(self) -> Iterator[Block]:
         """The report, starting with its conclusion."""
         yield Lead(self._conclusion())
+        names = {"File": self._file, "Model": self.model and self.model.partition("@")[0]}
+        if known := {role: name for role, name in names.items() if name}:
+            yield Subject(known)
         sizes = {"Original": self.bytes, "xz": self.xz_bytes, "Compressed": self.compressed_bytes}
         details = {}
         if self.model:

@@ -1,15 +1,13 @@
-"""Models of each family and from each source, and what is refused."""
+"""Models of each family in memory, and what is refused."""
 
 import copy
-import json
 
 import pytest
 
 pytest.importorskip("transformers")
 
 import torch
-import transformers
-from tiny_models import ids_of, model, prose, rolling_forecasts, saved, surprises, tokenizer
+from tiny_models import ids_of, model, prose, rolling_forecasts, surprises, tokenizer
 
 from crossent import CrossentError, text
 from crossent.text import scorer
@@ -96,34 +94,9 @@ def test_a_patched_model_and_a_callers_autocast_change_nothing():
         assert score(model()).total == expected
 
 
-def test_a_folder_is_loaded_in_float32_with_its_tokenizer(tmp_path):
-    model().bfloat16().save_pretrained(tmp_path)
-    with pytest.raises(CrossentError, match="tokenizer"):
-        text.score(tmp_path, TEXT)
-    tokenizer().save_pretrained(tmp_path)
-    result = text.score(tmp_path, TEXT)
-    assert (result.model.dtype, result.total) == ("float32", own_total(model().bfloat16().float()))
-    in_memory = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype="auto")
-    assert text.score(in_memory, TEXT).model.dtype == "bfloat16"
-
-
 def test_the_context_is_the_models_own_up_to_2048():
     contexts = [score(model(max_position_embeddings=most)).context for most in (40, 4096)]
     assert contexts == [40, 2048]
-
-
-def test_pickles_remote_code_and_missing_weights_are_refused(tmp_path):
-    pickled, remote, headless = (saved(tmp_path / name) for name in "abc")
-    (pickled / "model.safetensors").unlink()
-    torch.save(model().state_dict(), pickled / "pytorch_model.bin")
-    (remote / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
-    (remote / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))
-    model("llama").model.save_pretrained(headless)
-    for folder, message in [(pickled, "safetensors"), (remote, "code"), (headless, "lm_head")]:
-        with pytest.raises(CrossentError, match=message):
-            text.score(folder, TEXT)
-    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.parametrize(
@@ -152,18 +125,3 @@ def test_a_token_that_is_ruled_out_costs_infinity():
     assert result.passages[0].surprise == result.against.kl_percentiles["50"] == torch.inf
     assert "∞" in result.to_html()
     assert "both find the text impossible" in score(lm, against=lm).to_html()
-
-
-def test_text_that_the_tokenizer_cannot_spell_gets_a_warning():
-    result = text.score(model(kind="pieces"), "the 犬", tokenizer=tokenizer("pieces"))
-    assert result.unknown_tokens == 1
-    assert "Warning: the tokenizer cannot spell" in str(result)
-
-
-def test_a_second_model_that_cannot_spell_the_text_does_not_win():
-    against = {"against": model(kind="pieces"), "against_tokenizer": tokenizer("pieces")}
-    result = text.score(model(), "the 犬 犬", tokenizer=tokenizer(), **against)
-    assert (result.unknown_tokens, result.against.unknown_tokens) == (0, 2)
-    report = " ".join(str(result).split())
-    assert "cannot be ranked" in report
-    assert "Warning: the other model's tokenizer cannot spell" in report
