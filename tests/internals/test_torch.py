@@ -139,6 +139,37 @@ def test_ddps_step_on_the_outputs_is_noticed(one_rank, option):
     assert not internals.is_ddp_identity((2 * output).grad_fn)
 
 
+def test_the_hook_of_tensor_parallelism_is_noticed(one_rank):
+    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
+
+    split = parallelize_module(nn.Linear(2, 2), one_rank, ColwiseParallel())
+    for layer in (split, fully_shard(nn.Linear(2, 2), mesh=one_rank)):
+        (hook,) = internals.forward_hooks(layer).values()
+        assert internals.is_from_tensor_parallelism(hook) == (layer is split)
+
+
+def test_the_forward_pass_of_a_function_is_noticed():
+    class Asks(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx):
+            return internals.is_in_autograd_function()
+
+    assert Asks.apply()
+    for mode in (torch.enable_grad, torch.no_grad, torch.inference_mode):
+        with mode():
+            assert not internals.is_in_autograd_function()
+
+
+def test_saved_tensor_hooks_may_be_set_aside():
+    packed, x = [], torch.ones(2, requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(packed.append, print):
+        with internals.without_saved_tensor_hooks():
+            x.exp()
+        x.sin()
+    assert len(packed) == 1
+
+
 def test_a_function_may_run_once_as_a_graph_is_traced():
     calls = []
     note = internals.while_tracing(lambda: calls.append(1))

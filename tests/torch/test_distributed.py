@@ -23,13 +23,13 @@ pytestmark = pytest.mark.skipif(
 @pytest.mark.parametrize(
     ("ranks", "files", "cases"),
     [
-        (2, ["losses", "vocabulary", "patching", "trainer"], ""),
+        (2, ["losses", "vocabulary", "patching", "split_models", "trainer"], ""),
         (
             3,
-            ["losses", "vocabulary", "patching"],
-            "losses or vocabulary or test_fsdp or (test_ddp and options0)",
+            ["losses", "vocabulary", "patching", "split_models"],
+            "losses or vocabulary or split_models or test_fsdp or (test_ddp and options0)",
         ),
-        (4, ["vocabulary"], "test_with_a_group"),
+        (4, ["vocabulary", "split_models"], "test_with_a_group"),
     ],
     ids=["two ranks", "three ranks", "two by two"],
 )

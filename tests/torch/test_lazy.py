@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from functools import partial
 
 import pytest
 import torch
@@ -9,11 +10,12 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 from training import random
 from transformers.trainer_pt_utils import LabelSmoother
 
 import crossent
-from crossent.torch import Head, cross_entropy, token_stats
+from crossent.torch import Head, cross_entropy, distillation_loss, token_stats
 from crossent.torch.lazy import Origin, State, is_deferred, lazy
 
 WORDS = 11
@@ -39,7 +41,7 @@ def check(function, builds=None):
         assert bool(reasons) == builds
     assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
     assert found.requires_grad == expected.requires_grad
-    assert_close(found.abs(), expected.abs(), rtol=1e-4, atol=1e-5)
+    assert_close(found.view_as(found), expected, rtol=1e-4, atol=1e-5)
     if expected.requires_grad:
         grads = [
             torch.autograd.grad(each.sin().sum(), [*PARTS, BY_WORD], materialize_grads=True)
@@ -75,6 +77,7 @@ OTHERS = {
     "normalised by token": lambda z: z.log_softmax(0),
     "reordered": lambda z: z[..., torch.arange(WORDS).flip(0)],
     "in place": lambda z: z.clone().div_(2),
+    "transposed": lambda z: z[None].transpose(0, 1).flatten(0, 1),
     "without gradients": torch.no_grad()(lambda z: z * 2),
 }
 ENDS = {
@@ -120,7 +123,67 @@ def changed_through_a_view(z):
     return torch.cat([before, copied, z], 1)
 
 
+def changed_after(select):
+    """A view sees a later write to the logits, and a copy does not."""
+
+    def read(z):
+        selected = select(z)
+        z.mul_(2)
+        return selected
+
+    return read
+
+
+class Logged(torch.autograd.Function):
+    """It reads its result before it returns it."""
+
+    @staticmethod
+    def forward(ctx, logits):
+        result = 2 * logits
+        result.max()
+        return result
+
+    @staticmethod
+    def backward(ctx, grad):
+        return -grad
+
+
+def first_read_in(mode):
+    def read(z):
+        with mode():
+            z[:, 1:].max()
+        return z.exp()
+
+    return read
+
+
+def as_a_leaf(z):
+    leaf = z.detach()
+    leaf.requires_grad = True
+    (mean_loss(Doubled.apply(leaf)) + leaf.sin().sum()).backward()
+    return leaf.grad
+
+
+def reshaped_in_place(z):
+    z.unsqueeze_(0)
+    return z.view_as(z) + z.ndim
+
+
 READS = {
+    "a write after a mask": changed_after(lambda z: z[target_for(z) != 1]),
+    "a write after a copy": changed_after(lambda z: z[:, 1:].reshape(-1, WORDS)),
+    "a write after a view": changed_after(lambda z: z[1].contiguous().flatten(0, 0)),
+    "a write after a view of a copy": lambda z: changed_after(lambda y: y.flatten(0, 1))(
+        z[:, 1:].contiguous()
+    ),
+    "a function that reads its result": lambda z: Logged.apply(z).exp(),
+    "first without gradients": first_read_in(torch.no_grad),
+    "first in inference mode": first_read_in(torch.inference_mode),
+    "in a checkpoint": partial(checkpoint, lambda z: z.logsumexp(-1).sin(), use_reentrant=False),
+    "as a leaf": as_a_leaf,
+    "reshaped in place": reshaped_in_place,
+    "rounded": lambda z: z.detach().bfloat16().double() * 1000,
+    "a bias on detached ones": lambda z: mean_loss(z.detach() + BY_WORD),
     "a function of one's own": lambda z: mean_loss(Doubled.apply(z)),
     "a write through a view": changed_through_a_view,
     "classes second": lambda z: F.cross_entropy(z.mT, target_for(z)),
@@ -140,9 +203,43 @@ def test_whatever_reads_them_gets_them(name):
     check(READS[name], builds=True)
 
 
-def test_our_own_losses_take_them():
-    check(lambda z: cross_entropy(z.view(-1, WORDS), target_for(z).flatten(), z_loss=0.1))
-    check(lambda z: token_stats(z, target_for(z)).entropy)
+@pytest.mark.parametrize("select", [lambda z: z, lambda z: z[:, 1:]], ids=["whole", "a view"])
+def test_a_function_whose_gradient_would_miss_an_edit_is_refused_with_advice(select):
+    def edited(z):
+        selected = select(z)
+        z.div_(3)
+        return selected
+
+    with pytest.raises(crossent.CrossentError, match=r"logits\.view_as\(logits\)"):
+        Doubled.apply(edited(both()[0]))
+    check(lambda z: Doubled.apply((y := edited(z)).view_as(y)))
+
+
+def test_a_hook_sees_later_losses_and_warns_of_earlier_ones():
+    def hooked(z):
+        z.register_hook(lambda grad: -grad)
+        return mean_loss(z)
+
+    check(hooked)
+    check(lambda z: torch.autograd.grad(z.sin().sum(), z)[0])
+    loss = mean_loss(ours := both()[0])
+    with pytest.warns(UserWarning, match="will miss the gradient"):
+        torch.autograd.grad(loss, ours, allow_unused=True)
+    with pytest.warns(UserWarning, match="will miss the gradient"):
+        ours.retain_grad()
+
+
+@pytest.mark.parametrize("step", ["sliced", "capped", "detached"])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda z: cross_entropy(z.flatten(0, 1), target_for(z).flatten(), z_loss=0.1),
+        lambda z: token_stats(z, target_for(z)).entropy,
+        lambda z: distillation_loss(z * 2, teacher=z, direction="js"),
+    ],
+)
+def test_our_own_losses_build_nothing(loss, step):
+    check(lambda z: loss(STEPS[step](z)), builds=False)
 
 
 def test_they_may_be_read_in_parts_without_being_built():

@@ -273,6 +273,73 @@ def test_logits_read_after_a_step_are_those_from_before_it(call):
         assert_close((part, output.logits), (model(TOKENS).logits[:, 1:], model(TOKENS).logits))
 
 
+def test_logits_keep_their_values_whatever_is_done_to_their_inputs():
+    patched, expected = patch(tiny("llama")), tiny("llama")(TOKENS).logits
+    output = patched(TOKENS, labels=LABELS, output_hidden_states=True)
+    patched(TOKENS, labels=LABELS).loss.backward()
+    patched.lm_head.weight.data.zero_()  # As the optimisers of bitsandbytes write: unseen.
+    output.hidden_states[-1].data.zero_()
+    with pytest.warns(UserWarning, match="builds its logits"):
+        assert_close(output.logits, expected)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_logits_may_be_read_outside_the_mode_that_made_them(mode):
+    with mode():
+        output = patch(tiny("gemma2")).eval()(TOKENS, labels=LABELS)
+    assert is_deferred(output.logits)
+    assert_close(output.logits, tiny("gemma2")(TOKENS).logits)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_gradient_checkpointing(reentrant):
+    patched = patch(tiny("gemma2"))
+    patched.gradient_checkpointing_enable({"use_reentrant": reentrant})
+    output, found = step(patched)
+    assert is_deferred(output.logits)
+    assert_close(found, step(tiny("gemma2"))[1], rtol=1e-4, atol=1e-5)
+
+
+def test_a_function_transform_builds_the_logits():
+    def gradient(model):
+        def loss(weight):
+            call = model, {"lm_head.weight": weight}, TOKENS, {"labels": LABELS}
+            return torch.func.functional_call(*call).loss
+
+        return torch.func.grad(loss)(model.lm_head.weight.detach())
+
+    with pytest.warns(UserWarning, match="torch.func"):
+        assert_close(gradient(patch(tiny("llama"))), gradient(tiny("llama")))
+
+
+@pytest.mark.parametrize("direct", [False, True], ids=["called", "past its hooks"])
+def test_a_loss_function_of_ones_own_runs_whatever_its_name(direct):
+    def doubled(model):
+        own = model.loss_function
+        model.loss_function = lambda *args, **kwargs: 2 * own(*args, **kwargs)
+        model.loss_function.__name__ = own.__name__
+        return model
+
+    patched = patch(doubled(tiny("llama")), label_smoothing=0.2)
+    output = (patched.forward if direct else patched)(TOKENS, labels=LABELS)
+    logits = tiny("llama")(TOKENS).logits[:, :-1]
+    assert is_deferred(output.logits)
+    assert_close(output.loss, 2 * F.cross_entropy(logits.mT, LABELS[:, 1:], label_smoothing=0.2))
+
+
+@pytest.mark.parametrize("count", [None, 0, torch.tensor(0)])
+def test_a_step_with_nothing_to_predict_costs_nothing(count):
+    ignored = torch.full_like(LABELS, -100)
+    found = step(patch(tiny("llama")), labels=ignored, num_items_in_batch=count)[1]
+    assert not any(each.any() for each in found)
+
+
+def test_a_sum_over_no_tokens_has_no_gradient_even_once_it_is_divided_by_0():
+    patched, ignored = patch(tiny("llama")), torch.full_like(LABELS, -100).flatten()
+    loss = F.cross_entropy(patched(TOKENS).logits.flatten(0, 1), ignored, reduction="sum") / 0
+    assert not any(each.any() for each in gradients(loss, patched)[1])
+
+
 def test_logits_whose_weights_changed_unseen_are_an_error():
     patched = patch(tiny("llama"))
     output = patched(TOKENS, labels=LABELS)

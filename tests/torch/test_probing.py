@@ -1,10 +1,12 @@
 """Probing, and all that rests on it, on a device that has no float64, as Apple's MPS."""
 
+import lzma
+
 import pytest
 import torch
 from causal_models import VOCABULARY, tiny
 from devices import AS_ON_A_GPU, take_the_cpu_for_a_gpu
-from tiny_models import model, prose, tokenizer
+from tiny_models import prose, tokenizer, trained
 from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 from training import labels
@@ -50,7 +52,7 @@ def test_patch_and_head_of_need_no_float64(mps):
 
 
 def test_text_and_compress_need_no_float64(mps):
-    lm, text, options = model("gemma2"), prose(20), {"tokenizer": tokenizer()}
+    lm, text, options = trained(), prose(300), {"tokenizer": tokenizer()}
     expected = crossent.text.score(lm, text, **options).total
     with mps:
         result = crossent.text.score(lm, text, **options)
@@ -59,6 +61,7 @@ def test_text_and_compress_need_no_float64(mps):
     assert result.model.head
     assert result.total == pytest.approx(expected)
     assert unpacked == text.encode()
+    assert len(packed) < len(lzma.compress(unpacked, lzma.FORMAT_ALONE)), "it used no model"
 
 
 @pytest.mark.parametrize(

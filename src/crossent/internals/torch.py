@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import MutableMapping
+from collections import OrderedDict
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -45,13 +46,13 @@ def uncompiled(module: Any) -> Any:
     return getattr(module, "_orig_mod", module)
 
 
-def forward_hooks(module: nn.Module) -> MutableMapping[int, Any]:
+def forward_hooks(module: nn.Module) -> OrderedDict[int, Any]:
     """The module's own table of hooks, by the ids of their handles, in the order that they run."""
-    return module._forward_hooks
+    return module._forward_hooks  # type: ignore[return-value]
 
 
-def forward_pre_hooks(module: nn.Module) -> MutableMapping[int, Any]:
-    return module._forward_pre_hooks
+def forward_pre_hooks(module: nn.Module) -> OrderedDict[int, Any]:
+    return module._forward_pre_hooks  # type: ignore[return-value]
 
 
 def is_dtensor(tensor: Any) -> bool:
@@ -67,6 +68,10 @@ def is_under_fsdp(module: Any) -> bool:
 def is_from_distributed(class_or_hook: Any) -> bool:
     """Whether FSDP or tensor parallelism put this class or hook on a module."""
     return (getattr(class_or_hook, "__module__", "") or "").startswith("torch.distributed.")
+
+
+def is_from_tensor_parallelism(hook: Any) -> bool:
+    return (getattr(hook, "__module__", "") or "").startswith("torch.distributed.tensor.")
 
 
 def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -94,6 +99,18 @@ def without_storage(
 def version(tensor: Tensor) -> int:
     """How often the tensor, or a view of it, has been changed in place."""
     return tensor._version
+
+
+def is_in_autograd_function() -> bool:
+    """Whether the `forward` of an `autograd.Function` is running, which turns forward mode off."""
+    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
+def without_saved_tensor_hooks() -> AbstractContextManager[Any]:
+    """A context in which autograd keeps what it saves, even inside a `checkpoint`."""
+    if torch._C._autograd._top_saved_tensors_default_hooks(False) is None:
+        return nullcontext()
+    return torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
 
 
 def is_ddp_identity(grad_fn: Any) -> bool:

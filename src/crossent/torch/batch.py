@@ -20,7 +20,7 @@ from crossent.kernels.backends.autograd.stages import across_ranks
 from crossent.kernels.backends.protocol import Formula, as_tuple
 from crossent.kernels.formulas.training import SoftTargets, Teacher, token_statistics, with_saved
 from crossent.torch import tiled
-from crossent.torch.head import Head, check_positive
+from crossent.torch.head import Head, HeadTensor, check_positive
 from crossent.torch.ranks import check_group, mean_over, sum_over
 from crossent.torch.tiles import TileSource
 from crossent.torch.vocabulary import Vocabulary, replicated
@@ -29,6 +29,8 @@ from crossent.torch.vocabulary import Vocabulary, replicated
 def logit_rows(logits: Any, name: str, softcap: float | None = None) -> Rows:
     """A tensor of logits with the outcomes last, or a head."""
     check_positive(softcap=softcap)
+    if isinstance(logits, HeadTensor) and softcap is None:
+        logits = logits.as_head() or logits
     if isinstance(logits, Deferred):
         rows = deferred_rows(logits)
         if softcap is not None and rows.softcap is not None:
@@ -155,6 +157,9 @@ class TokenBatch:
             weight = self._masked(ones / count.where(count > 0, nan))
             return self._weighted(factors, weight, token_weight, None, summed=True)
         loss = self._weighted(factors, ones, token_weight, group, summed=reduction != "none")
+        if reduction == "sum" and self.mask is not None:
+            # As in PyTorch, a sum over no tokens has gradient 0 even once it is divided by 0.
+            loss = loss.where(self.mask.any(), 0)
         if reduction == "mean":
             # In float32, a count of more than 2²⁴ tokens would be rounded.
             ones = ones.double()
@@ -208,7 +213,7 @@ class TokenBatch:
 
 
 def _is_split(array: Any) -> bool:
-    return is_dtensor(array.weight if isinstance(array, Head) else array)
+    return array.is_split if isinstance(array, Head) else is_dtensor(array)
 
 
 def check_reduction(reduction: str, token_count: Any = None, group: Any = None) -> None:

@@ -85,6 +85,11 @@ class Head(TileSource):
     def shape(self) -> tuple[int, ...]:
         return (*self.hidden.shape[:-1], self.weight.shape[0])
 
+    @property
+    def is_split(self) -> bool:
+        """Whether other ranks hold some of the words."""
+        return is_dtensor(self.weight)
+
     def __getitem__(self, index: Any) -> Head:
         parts = index if isinstance(index, tuple) else (index,)
         if not (parts and isinstance(parts[-1], slice) and parts[-1] == slice(None)):
@@ -119,15 +124,28 @@ class Head(TileSource):
         return HeadShard(hidden, weight, bias, size, tile_bytes=self.tile_bytes)
 
     def whole(self) -> Tensor:
-        if is_dtensor(self.weight) and not is_dtensor(self.hidden):
+        if self.is_split and not is_dtensor(self.hidden):
             raise CrossentError("weight is a DTensor, so for all its logits hidden must be one too")
         return torch.nn.functional.linear(self.hidden, self.weight, self.bias)
+
+    def detached(self) -> Head:
+        bias = None if self.bias is None else self.bias.detach()
+        return replace(self, hidden=self.hidden.detach(), weight=self.weight.detach(), bias=bias)
+
+    def gathered(self) -> Tensor:
+        """`whole`, as a plain tensor. If the words are split, every rank must call it."""
+        if not self.is_split:
+            return self.whole()
+        from torch.distributed.tensor import DTensor
+
+        hidden = DTensor.from_local(self.hidden, self.weight.device_mesh)  # type: ignore[attr-defined]
+        return replace(self, hidden=hidden).whole().full_tensor()  # type: ignore[attr-defined, no-any-return]
 
     def logits(self) -> Tensor:
         return scaled_and_capped(self.whole(), self.scale, self.softcap)
 
     def backend(self) -> Backend:
-        if is_dtensor(self.weight):
+        if self.is_split:
             raise CrossentError(
                 "weight is a DTensor, which only the losses and token_stats of crossent.torch take"
             )
@@ -190,6 +208,13 @@ class HeadShard(Head):
     @classmethod
     def from_parts(cls, *parts: Any) -> Head:
         return cls(parts[0], parts[1], parts[2], parts[4], tile_bytes=parts[3])
+
+
+class HeadTensor(Tensor):
+    """A tensor that a head may stand for, such as the logits of a patched model."""
+
+    def as_head(self) -> Head | None:
+        raise NotImplementedError
 
 
 def scaled_and_capped(raw: Tensor, scale: float, softcap: float | None) -> Tensor:

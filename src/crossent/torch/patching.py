@@ -8,20 +8,20 @@ from __future__ import annotations
 
 import warnings
 import weakref
-from contextlib import nullcontext
+from collections.abc import Callable
+from functools import partial
 from math import inf
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from crossent.errors import CrossentError, parameter
 from crossent.internals.torch import uncompiled, while_tracing
-from crossent.torch import deferring
-from crossent.torch.deferring import Call
 from crossent.torch.head import Head
-from crossent.torch.lazy import LazyLogits, head_in, head_precision
+from crossent.torch.lazy import LazyLogits, hooks, is_deferred
 from crossent.torch.losses import cross_entropy
 from crossent.torch.probing import probe, traced_head
 from crossent.torch.ranks import KeptGroup
@@ -47,7 +47,8 @@ def patch(
 
     Args:
         model: A causal or an encoder–decoder model. It may be quantised, offloaded, compiled,
-            sharded or on the meta device. PEFT, Accelerate or DDP may wrap it before or after.
+            sharded, split by word or on the meta device. PEFT, Accelerate or DDP may wrap it
+            before or after.
         z_loss: Adds this times the square of each token's log-sum-exp to the model's own loss.
         label_smoothing: From 0 to 1, for the model's own loss. Both apply in evaluation too.
         eval_logits: If false, a call with `labels=` returns no `logits` at all.
@@ -78,10 +79,10 @@ def patch(
     earlier = getattr(getattr(inner, "loss_function", None), "__self__", None)
     if isinstance(earlier, _Hooks):
         earlier.detach(inner)
-    hooks = _Hooks(inner)
-    hooks.calls_loss_function = calls_loss_function
-    hooks.z_loss, hooks.label_smoothing = float(z_loss), float(label_smoothing)
-    hooks.eval_logits, hooks.group = eval_logits, kept_group
+    added = _Hooks(inner)
+    added.calls_loss_function = calls_loss_function
+    added.z_loss, added.label_smoothing = float(z_loss), float(label_smoothing)
+    added.eval_logits, added.group = eval_logits, kept_group
     return model
 
 
@@ -120,22 +121,24 @@ def _unwrapped(model: Any) -> Any:
 
 
 class _Hooks:
-    """Methods, not closures, so that a copy of the model gets hooks of its own.
+    """The hooks that `patch` puts on a model, and its options.
 
-    A model that was saved whole names this class, its methods and its attributes: keep them.
+    They are methods, so that `deepcopy` and `pickle` give a copy of the model its own. Models that
+    0.2.0 pickled name this class, `begin`, `end`, `loss`, `keep_hidden` and `anchor`, and lack the
+    attributes that have defaults here.
     """
 
     z_loss = label_smoothing = 0.0
     calls_loss_function, warned = True, False
-    keep_hidden = staticmethod(deferring.mark_input)
-    anchor = staticmethod(deferring.check_output)
+    keep_hidden = staticmethod(hooks.mark_input)
+    anchor = staticmethod(hooks.check_output)
 
     def __init__(self, model: Any) -> None:
         self.own_loss = getattr(model, "loss_function", None)
         self.eval_logits, self.group = True, KeptGroup(None)
         model.loss_function = self.loss
         layer, bypass = model.get_output_embeddings(), _Bypass(self, model)
-        deferring.hook_into(layer)
+        hooks.hook_into(layer)
         parts = [model.get_decoder()] if hasattr(model, "get_decoder") else []
         parts = list(dict.fromkeys([*model.children(), *parts]))
         self.handles = [
@@ -158,7 +161,7 @@ class _Hooks:
 
     def warn(self, reason: str) -> None:
         if torch.compiler.is_compiling():
-            _warn(reason)  # To look at `warned` would make it compile again.
+            _warn(reason)  # A graph that read `warned` would be compiled again when that changed.
         elif not self.warned:
             self.warned = True
             _warn(reason)
@@ -166,71 +169,66 @@ class _Hooks:
     def start(self, model: Any, labelled: bool, ends: bool) -> None:
         layer = model.get_output_embeddings()
         if layer is not None:
-            deferring.hook_into(layer)  # An adapter, or resizing the vocabulary, makes a new one.
+            hooks.hook_into(layer)  # An adapter, or resizing the vocabulary, makes a new one.
         warns = (model.training and torch.is_grad_enabled()) or (labelled and ends)
         loss = self.cross_entropy if labelled else None
-        call = Call(self.warn if warns else None, loss, ends=ends)
-        # The compiler hands lazy logits to an `nn.CrossEntropyLoss` without asking them.
+        call = hooks.Call(self.warn if warns else None, loss, ends=ends)
+        # In a compiled graph, `nn.CrossEntropyLoss` would miss the `__torch_function__` of lazy
+        # logits. Models that have a `loss_function` call `F.cross_entropy`, which does not.
         call.traceable = self.calls_loss_function and (labelled or not ends)
-        deferring.make_current(call)
+        hooks.make_current(call)
 
     def begin(self, model: Any, args: Any, kwargs: dict[str, Any]) -> None:
         if not _skips_loss():
             self.start(model, kwargs.get("labels") is not None, ends=True)
 
     def cross_entropy(self, logits: Any, target: Tensor, *args: Any, **options: Any) -> Tensor:
-        """The model's own loss, with the options of `patch`."""
-        call = deferring.current()
+        """What `F.cross_entropy` means in the model's own loss: ours, with the options."""
+        call, group = hooks.current(), self.group.get()
         if call is not None:
             call.has_loss = True
+        if group is not None and options.get("reduction", "mean") != "mean":
+            raise CrossentError(
+                parameter("group") + " takes a mean over the ranks, but this model's loss reduces "
+                "the tokens in its own way. Patch it without one."
+            )
         if self.label_smoothing:
             options["label_smoothing"] = self.label_smoothing
-        group = self.group.get()
+        if isinstance(options.get("token_count"), Tensor):
+            options["token_count"] = options["token_count"].to(target.device)
         return cross_entropy(logits, target, *args, **options, z_loss=self.z_loss, group=group)
 
     def loss(self, *args: Any, **kwargs: Any) -> Any:
-        """What takes the place of the model's `loss_function`."""
-        if getattr(self.own_loss, "__name__", "") == "ForCausalLMLoss":
-            return self.causal_loss(*args, **kwargs)
-        return self.own_loss(*args, **kwargs)  # type: ignore[misc]
-
-    def causal_loss(
-        self,
-        logits: Tensor,
-        labels: Tensor,
-        vocab_size: int,
-        num_items_in_batch: Any = None,
-        ignore_index: int = -100,
-        shift_labels: Tensor | None = None,
-        **others: Any,
-    ) -> Any:
-        """`ForCausalLMLoss`, which must see the count of tokens to take a mean over ranks."""
+        """What takes the place of the model's `loss_function`, and runs it."""
+        own_loss: Any = self.own_loss
         if _skips_loss():
-            return torch.zeros((), device=logits.device)
-        if shift_labels is None:
-            shift_labels = nn.functional.pad(labels, (0, 1), value=ignore_index)[..., 1:]
-        flat = logits.reshape(-1, logits.shape[-1])
-        head = head_in(flat)
-        source = flat.float() if head is None else head
-        count = num_items_in_batch
-        # Where `Trainer` gives each of n ranks the count of them all, the group adds up n times
-        # that count, and `Trainer` multiplies the loss by n. So the count applies once either way.
-        with nullcontext() if head is None else head_precision(head):
-            return self.cross_entropy(
-                source,
-                shift_labels.reshape(-1).to(source.device),
-                ignore_index=ignore_index,
-                token_count=count.to(source.device) if isinstance(count, Tensor) else count,
-            )
+            return own_loss(*args, **kwargs)
+        loss, count = self.cross_entropy, kwargs.get("num_items_in_batch")
+        if count is not None and self.group.get() is not None:
+            # Where `Trainer` gives each of n ranks the count of them all, the group adds up n times
+            # that count, and `Trainer` multiplies the loss by n. So it applies once either way.
+            loss, kwargs["num_items_in_batch"] = partial(loss, token_count=count), None
+        elif count is not None:
+            kwargs["num_items_in_batch"] = count + (count == 0)  # A mean over no tokens is 0.
+        logits = next((each for each in (*args, *kwargs.values()) if is_deferred(each)), None)
+        if logits is None:
+            with _CrossEntropyIs(loss):
+                return own_loss(*args, **kwargs)
+        origin = logits.state.origin
+        origin.loss = loss
+        try:
+            return own_loss(*args, **kwargs)
+        finally:
+            origin.loss = cross_entropy
 
     def end(self, model: Any, args: Any, output: Any) -> Any:
-        call = deferring.current()
+        call = hooks.current()
         if call is None or call.skips_loss:
             return output
         labelled = call.loss is not None
         drops = labelled and not self.eval_logits and isinstance(output, dict)
         drops = drops and isinstance(output.get("logits"), LazyLogits)
-        deferring.finish(call, keeps_logits=not drops)
+        hooks.finish(call, keeps_logits=not drops)
         if call.origin is not None:
             call.origin.loss = cross_entropy
             if not (model.training and torch.is_grad_enabled()):
@@ -245,21 +243,35 @@ class _Hooks:
         return output
 
 
-class _Bypass:
-    """Starts a call from inside the model, where its `forward` was called past its hooks."""
+class _CrossEntropyIs(TorchFunctionMode):
+    """A context in which `F.cross_entropy` is another function, for logits that were built."""
 
-    def __init__(self, hooks: _Hooks, model: Any) -> None:
+    def __init__(self, loss: Callable[..., Tensor]) -> None:
+        super().__init__()
+        self.loss = loss
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return (self.loss if func is nn.functional.cross_entropy else func)(*args, **kwargs or {})
+
+
+class _Bypass:
+    """A hook on the transformer inside the model, for PEFT before 0.21.
+
+    That calls the model's `forward` directly, so that `_Hooks.begin` and `_Hooks.end` never run.
+    """
+
+    def __init__(self, owner: _Hooks, model: Any) -> None:
         # A strong reference would keep the model's memory until the garbage collector ran.
-        self.hooks, self.model = hooks, (lambda: None) if model is None else weakref.ref(model)
+        self.owner, self.model = owner, (lambda: None) if model is None else weakref.ref(model)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Bypass, (self.hooks, self.model())
+        return _Bypass, (self.owner, self.model())
 
     def begin(self, part: nn.Module, args: Any) -> None:
-        call, model = deferring.current(), self.model()
+        call, model = hooks.current(), self.model()
         if model is not None and (call is None or not call.ends):
-            # The labels cannot be seen here, and `_Hooks.loss` does not need to see them.
-            self.hooks.start(model, not self.hooks.calls_loss_function, ends=False)
+            # The labels are out of sight. Assume some, unless `_Hooks.loss` will be given them.
+            self.owner.start(model, not self.owner.calls_loss_function, ends=False)
 
 
 @while_tracing
@@ -268,5 +280,5 @@ def _warn(reason: str) -> None:
 
 
 def _skips_loss() -> bool:
-    call = deferring.current()
+    call = hooks.current()
     return call is not None and call.skips_loss

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import wraps
 from typing import Any, NamedTuple
 
 import torch
@@ -17,13 +18,10 @@ from crossent.errors import CrossentError
 from crossent.internals.torch import (
     forward_hooks,
     forward_pre_hooks,
-    is_dtensor,
     is_from_distributed,
-    is_under_fsdp,
 )
-from crossent.torch import deferring
 from crossent.torch.head import Head
-from crossent.torch.lazy import head_in
+from crossent.torch.lazy import head_in, hooks
 
 
 class UnsupportedModelError(CrossentError):
@@ -76,17 +74,17 @@ def traced_head(wrapper: Any, model: Any, inputs: dict[str, Any]) -> Head:
         raise refusal(model, f"it needs its logits, since {reason}")
 
     layer = find_layer(model)
-    hooked = deferring.mark_input in forward_pre_hooks(layer).values()
-    call = deferring.Call(refuse, lambda head, *_, **__: head.hidden.new_zeros(()), skips_loss=True)
+    hooked = hooks.mark_input in forward_pre_hooks(layer).values()
+    call = hooks.Call(refuse, lambda head, *_, **__: head.hidden.new_zeros(()), skips_loss=True)
     call.traceable = True
-    deferring.hook_into(layer)
-    deferring.make_current(call)
+    hooks.hook_into(layer)
+    hooks.make_current(call)
     try:
         output = wrapper(**inputs | {"return_dict": True})
     finally:
-        deferring.make_current(None)
+        hooks.make_current(None)
         if not hooked:
-            deferring.unhook(layer)
+            hooks.unhook(layer)
     head = head_in(output.logits)
     if head is None:
         raise refusal(model, "the logits that it returns are not those of its output layer")
@@ -100,8 +98,6 @@ def probe(model: Any) -> bool:
     replaced, so their weights may be quantised, offloaded, sharded or absent.
     """
     layer = find_layer(model)
-    if any(map(is_dtensor, model.parameters())) and not any(map(is_under_fsdp, model.modules())):
-        raise refusal(model, "it is split by tensor parallelism")
     tokens = torch.zeros(1, 3, dtype=torch.long, device="cpu")
     own_loss, calls = getattr(model, "loss_function", None), []
 
@@ -126,7 +122,7 @@ def find_layer(model: Any) -> Any:
     layer = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
     if layer is None:
         raise refusal(model, "it has no output layer over a vocabulary")
-    if not deferring.outcomes(layer):
+    if not hooks.outcomes(layer):
         raise refusal(model, f"its output layer is a {type(layer).__name__}, and holds no Linear")
     return layer
 
@@ -172,10 +168,10 @@ def _same(ours: Tensor | None, theirs: Tensor | None) -> bool:
 
 @contextmanager
 def _hollowed(model: nn.Module, layer: nn.Module) -> Iterator[None]:
-    """A model whose transformers and output layer give zeros, and that FSDP does not see run."""
+    """A model whose transformers and output layer give zeros, with no hook that talks to ranks."""
     linear = next(each for each in layer.modules() if isinstance(each, nn.Linear))
     hidden = torch.zeros(1, 3, linear.in_features, device="cpu")
-    weight = torch.zeros(deferring.outcomes(layer), 1, device="cpu")
+    weight = torch.zeros(hooks.outcomes(layer), 1, device="cpu")
 
     def project(inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return nn.functional.linear(inputs[..., :1].to(weight), weight)
@@ -188,13 +184,13 @@ def _hollowed(model: nn.Module, layer: nn.Module) -> Iterator[None]:
             table.update(changes)
 
         change(vars(model), {})
-        change(vars(layer), {"forward": project})
+        change(vars(layer), {"forward": project, "weight": weight})
         for module in model.modules():
             if hasattr(module, "main_input_name") and layer not in module.modules():
                 change(vars(module), {"forward": lambda *_, **__: _HiddenStates(hidden)})
-            for hooks in (forward_pre_hooks(module), forward_hooks(module)):
-                if keys := [key for key, hook in hooks.items() if is_from_distributed(hook)]:
-                    change(hooks, dict.fromkeys(keys, lambda *_: None))
+            for table in (forward_pre_hooks(module), forward_hooks(module)):
+                if keys := [key for key, hook in table.items() if is_from_distributed(hook)]:
+                    change(table, {key: wraps(table[key])(lambda *_: None) for key in keys})
         yield
 
 

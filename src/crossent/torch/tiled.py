@@ -159,7 +159,10 @@ def _backward(ctx: Any, incoming: list[Any]) -> tuple[Any, ...]:
 
 
 def _scale_in_place(gradient: Tensor, scale: Tensor, dtype: torch.dtype) -> Tensor:
-    """Scale a saved gradient in one pass, and with no second copy. Another pass starts afresh."""
+    """Scale and cast a saved gradient, which is as large as the weights, without copying it first.
+
+    That spoils it, so a second backward pass (after `retain_graph=True`) computes it again.
+    """
     out = gradient.data if dtype == gradient.dtype else launch.allocate_like(gradient, dtype)
     return torch.mul(gradient.data, scale, out=out)
 

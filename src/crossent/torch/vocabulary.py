@@ -26,6 +26,14 @@ def replicated(tensor: Any, name: str) -> Any:
     return tensor.to_local()
 
 
+def is_split_by_word(weight: Any) -> bool:
+    """Whether this is a `DTensor` that a `Head` takes as its weight."""
+    if not is_dtensor(weight):
+        return False
+    split = [each for each in weight.placements if not each.is_replicate()]
+    return len(split) == 1 and split[0].is_shard(0)
+
+
 def word_dimension(tensor: Any, axis: int, name: str) -> int:
     """The dimension of its mesh along which a `DTensor` is sharded by word."""
     from torch.distributed.tensor import Shard

@@ -11,8 +11,6 @@ from causal_models import VOCABULARY, tiny
 from torch import distributed
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-from torch.distributed.tensor import Replicate, init_device_mesh
-from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 from training import labels
@@ -245,16 +243,6 @@ def test_a_learnt_scale_is_refused_and_the_sharded_model_left_alone():
     with model.register_forward_hook(scaled), pytest.raises(CrossentError, match="mul reads"):
         patch(model)
     assert_close(alone(model), expected(), **CLOSE)
-
-
-def test_an_output_layer_that_is_split_by_words_computes_its_logits():
-    model = patch(tiny("llama", vocab_size=102))
-    style = ColwiseParallel(output_layouts=Replicate())
-    parallelize_module(model.lm_head, init_device_mesh("cpu", (RANKS,)), style)
-    output = model(input_ids=TOKENS, labels=STEPS[0])
-    assert_close(output[:2], tiny("llama", vocab_size=102)(TOKENS, labels=STEPS[0])[:2], **CLOSE)
-    with pytest.raises(CrossentError, match="tensor parallelism"):
-        patch(model)
 
 
 @pytest.mark.parametrize("copied", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from math import inf
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -82,6 +83,14 @@ def subtract(head: Head, other: Any) -> Head | None:
     return add(head, -other) if _is_by_outcome(head, other) else None
 
 
+def gives_a_view(name: str, head: Head, args: Any) -> bool:
+    """Whether one of `SELECTIONS` would share the memory of real logits, or copy them."""
+    if name != "__getitem__":
+        return name == "view" or head.hidden.is_contiguous()
+    parts = args[0] if isinstance(args[0], tuple) else args
+    return all(part is None or part is ... or isinstance(part, Integral | slice) for part in parts)
+
+
 def is_last(head: Head, dim: Any) -> bool:
     return dim in (-1, head.ndim - 1)
 
@@ -95,8 +104,8 @@ def _is_by_outcome(head: Head, operand: Any) -> bool:
 
 Operation = Callable[..., Head | None]
 
-# By the name of PyTorch's function. The result of these shares the memory of the logits.
-VIEWS: dict[str, Operation] = {
+# By the name of PyTorch's function.
+SELECTIONS: dict[str, Operation] = {
     "__getitem__": index,
     "view": reshape,
     "reshape": reshape,

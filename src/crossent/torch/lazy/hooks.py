@@ -2,6 +2,9 @@
 
 One marks the layer's input. The layer's own code then runs: that of an adapter, with its dropout,
 or that which fetches offloaded weights. Only a product as wide as the vocabulary is put off.
+
+A layer that is split by word would gather its result from all the ranks. So it is given no tokens,
+and lazy logits replace what it returns.
 """
 
 from __future__ import annotations
@@ -20,11 +23,15 @@ from crossent.internals.torch import (
     forward_hooks,
     forward_pre_hooks,
     is_dtensor,
+    is_from_tensor_parallelism,
+    is_transformed,
     is_under_fsdp,
     without_overrides,
 )
 from crossent.torch.head import Head, autocast_dtype
-from crossent.torch.lazy import LazyLogits, Origin, State, lazy
+from crossent.torch.lazy.state import Origin, State
+from crossent.torch.lazy.tensor import LazyLogits, lazy
+from crossent.torch.vocabulary import is_split_by_word
 
 # DataParallel runs copies of a model, which share their hooks, on several threads.
 _THREAD = threading.local()
@@ -44,7 +51,9 @@ class Call:
         origin: That of the logits, once the layer has run.
         has_loss: Whether `loss` has run.
         outcomes: The width of the output layer while it runs, and otherwise 0.
-        sharded: Whether FSDP manages that layer.
+        under_fsdp: Whether FSDP manages that layer.
+        weight: That layer's own weight, if the logits borrow it.
+        split_logits: What that layer is to return, if it is split by word.
     """
 
     on_build: Callable[[str], None] | None
@@ -55,7 +64,9 @@ class Call:
     origin: Origin | None = None
     has_loss: bool = False
     outcomes: int = 0
-    sharded: bool = False
+    under_fsdp: bool = False
+    weight: Tensor | None = None
+    split_logits: LazyLogits | None = None
 
     def report(self, reason: str) -> None:
         if self.on_build is not None:
@@ -77,11 +88,14 @@ def outcomes(layer: Any) -> int:
 
 
 def hook_into(layer: nn.Module) -> None:
-    """Be the last to see the layer's input, and the first to see its result."""
+    """Be the last to see the layer's input, and the first to see its gathered result."""
     if list(forward_pre_hooks(layer).values())[-1:] != [mark_input]:
         unhook(layer)  # An adapter may since have wrapped the hooked layer, or a copy of it.
         layer.register_forward_pre_hook(mark_input)
         layer.register_forward_hook(check_output, prepend=True)
+        hooks = forward_hooks(layer)
+        for key in [key for key, hook in hooks.items() if is_from_tensor_parallelism(hook)]:
+            hooks.move_to_end(key, last=False)
 
 
 def unhook(layer: nn.Module) -> None:
@@ -95,20 +109,36 @@ def mark_input(layer: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...] | Non
     call = current()
     if call is None or not args or torch.compiler.is_exporting():
         return None
-    hidden = args[0]
-    if is_dtensor(hidden):
-        call.report("its output layer is split by tensor parallelism")
-        return None
-    # As in generation: a few tokens' logits take less than the copy of the weights would.
+    hidden, weight = args[0], getattr(layer, "weight", None)
+    split = is_dtensor(hidden) or is_dtensor(weight)
+    # As in generation: a few tokens' logits take less than the copy of the weights would. And
+    # split ones that are sure to be read are best gathered now, while every rank is here.
     few = hidden.shape[-2:-1] == (1,) or prod(hidden.shape[:-1]) <= hidden.shape[-1]
-    if few and call.on_build is None and call.loss is None:
+    if (few or split) and call.on_build is None and call.loss is None:
         return None
-    if torch.compiler.is_compiling() and not call.traceable:
-        call.report("it is compiled, and this loss is not that of a causal model")
+    if reason := _obstacle(call, layer, split):
+        call.report(reason)
         return None
+    call.under_fsdp = any(is_under_fsdp(each) for each in layer.modules())
+    if split:
+        whole = hidden.full_tensor() if is_dtensor(hidden) else hidden
+        call.split_logits = _linear(call, whole, layer.weight, layer.bias)
+        return None if call.split_logits is None else (hidden.flatten(0, -2)[:0], *args[1:])
     call.outcomes = outcomes(layer)
-    call.sharded = any(is_under_fsdp(each) for each in layer.modules())
     return (hidden.as_subclass(_LayerInput), *args[1:])
+
+
+def _obstacle(call: Call, layer: nn.Module, split: bool) -> str | None:
+    """Why this run of the layer cannot be put off, if so."""
+    if is_transformed():
+        return "it runs under torch.func, or forward-mode differentiation"
+    if split and not (type(layer).forward is nn.Linear.forward and is_split_by_word(layer.weight)):
+        return "its output layer is split across ranks, and is not a plain Linear split by word"
+    if torch.compiler.is_compiling() and split:
+        return "it is compiled, and its output layer is split across ranks"
+    if torch.compiler.is_compiling() and not call.traceable:
+        return "it is compiled, and this loss does not come from its loss_function"
+    return None
 
 
 def check_output(layer: nn.Module, args: Any, output: Any) -> Any:
@@ -116,6 +146,8 @@ def check_output(layer: nn.Module, args: Any, output: Any) -> Any:
     if call is None:
         return None
     marked, call.outcomes = call.outcomes, 0
+    if call.split_logits is not None:
+        output, call.split_logits = call.split_logits, None
     if isinstance(output, LazyLogits):
         call.origin = origin = output.state.origin
         if output.state.head.weight is not origin.borrowed:  # An adapter has made a new one.
@@ -126,7 +158,7 @@ def check_output(layer: nn.Module, args: Any, output: Any) -> Any:
         call.report(f"its output layer, a {type(layer).__name__}, computes them in its own way")
     if not call.ends:
         finish(call, keeps_logits=True)
-    return _unmarked(output) if isinstance(output, _LayerInput) else None
+    return _unmarked(output) if isinstance(output, _LayerInput) else output
 
 
 def finish(call: Call, keeps_logits: bool) -> None:
@@ -137,8 +169,8 @@ def finish(call: Call, keeps_logits: bool) -> None:
         return
     origin.in_call = not call.ends
     may_train = call.loss is not None or (not call.ends and call.on_build is not None)
-    if may_train and torch.is_grad_enabled():
-        origin.copy_weight_in_backward()
+    if may_train and torch.is_grad_enabled() and call.weight is not None:
+        origin.copy_weight_in_backward(call.weight)
     else:
         origin.copy_weight()
 
@@ -154,8 +186,10 @@ class _LayerInput(Tensor):
         if call is None or not call.outcomes:  # Someone has kept it beyond the layer.
             with without_overrides():
                 return func(*args, **kwargs)
-        if func is functional.linear and (logits := _linear(call, *args, **kwargs)) is not None:
-            return logits
+        if func is functional.linear and _is_output_product(call, *args, **kwargs):
+            logits = _linear(call, *args, **kwargs)
+            if logits is not None:
+                return logits
         return super().__torch_function__(func, types, args, kwargs)
 
 
@@ -164,22 +198,27 @@ def _unmarked(tensor: Tensor) -> Tensor:
         return tensor.view_as(tensor)
 
 
-def _linear(call: Call, input: Tensor, weight: Tensor, bias: Any = None) -> LazyLogits | None:
-    if type(weight) not in (Tensor, nn.Parameter) or weight.shape[:-1] != (call.outcomes,):
-        return None
-    hidden, origin = _unmarked(input), Origin(call.on_build)
-    dtype = autocast_dtype(hidden.device)
-    if dtype is not None and weight.dtype != torch.float64:
-        hidden = hidden.to(dtype)
-    elif hidden.dtype != weight.dtype:
-        return None
-    if weight.dtype != hidden.dtype or call.sharded or torch.compiler.is_compiling():
-        # FSDP may free the weights as soon as the layer has run, and a graph cannot copy later.
-        weight = weight.to(hidden.dtype, copy=True)
+def _is_output_product(call: Call, input: Tensor, weight: Tensor, bias: Any = None) -> bool:
+    return type(weight) in (Tensor, nn.Parameter) and weight.shape[:-1] == (call.outcomes,)
+
+
+def _linear(call: Call, input: Tensor, weight: Any, bias: Any = None) -> LazyLogits | None:
+    """`F.linear`, put off. Nothing that is later done to its arguments changes its result."""
+    origin, dtype = Origin(call.on_build), autocast_dtype(input.device)
+    if dtype is None or weight.dtype == torch.float64:
+        dtype = weight.dtype
+        if input.dtype != dtype:
+            return None
+    hidden = _unmarked(input).to(dtype, memory_format=torch.contiguous_format, copy=True)
+    # FSDP may free the weights as soon as the layer has run. Neither a compiled graph nor a
+    # DTensor lets them be swapped for a copy later.
+    at_once = call.under_fsdp or torch.compiler.is_compiling() or is_dtensor(weight)
+    if at_once or weight.dtype != dtype:
+        weight = weight.to(dtype, copy=True)
     else:
-        weight = origin.borrowed = (
-            weight.view_as(weight) if torch.is_grad_enabled() else weight.detach()
-        )
-    head = Head(hidden, weight, None if bias is None else bias.to(hidden.dtype, copy=True))
+        call.weight = weight
+        weight = weight.view_as(weight) if torch.is_grad_enabled() else weight.detach()
+        origin.borrowed = weight
+    head = Head(hidden, weight, None if bias is None else bias.to(dtype, copy=True))
     origin.tokens = prod(head.shape[:-1])
-    return lazy(State(head, origin, hidden.dtype, hidden.device, torch.is_grad_enabled()))
+    return lazy(State(head, origin, dtype, hidden.device, torch.is_grad_enabled()))
