@@ -94,6 +94,13 @@ def test_a_first_line_that_may_be_an_outcome_is_not_dropped():
     assert "header or an outcome" in refusal("explain", "bag.csv", "--counts")
 
 
+def test_a_column_that_goes_half_empty_has_changed():
+    Path("p.csv").write_text("id,coin\n1,H\n2,T\n3,H\n4,T\n")
+    Path("q.csv").write_text("id,coin\n1,H\n2,T\n3,\n4,\n")
+    assert as_json("explain", "p.csv", "q.csv", "--column", "coin", "--bits")["kl"] == 1
+    assert "Q rules out '(empty)'" in printed("explain", "q.csv", "p.csv", "--column", "coin")
+
+
 def test_columns_of_raw_data_are_counted_and_matched_by_name():
     Path("p.csv").write_text("id,coin\n1,H\n2,T\n3,\n")
     Path("q.csv").write_text("Coin\nT\n" + "H\n" * 9)

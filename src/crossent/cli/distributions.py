@@ -136,10 +136,8 @@ def _json_list(argument: str, encoding: str) -> list[float]:
 
 def _count_values(table: "Table", column: str) -> dict[str, int]:
     counts: Counter[str] = Counter()
-    for value, count in table.counts(column).items():
+    for value, count in table.counts(column, empty="(empty)").items():
         counts[_normalise(value)] += count
-    if not counts:
-        raise TableError(f"column {column!r} of {table.name} is empty")
     return dict(counts)
 
 

@@ -128,12 +128,13 @@ class Table:
         """A whole column as strings, for tables that fit in memory. Empty cells are ''."""
         return [text for batch in self.batches([column]) for text in batch[column].texts()]
 
-    def counts(self, column: str) -> dict[str, int]:
-        """How often each value occurs in a column. Empty cells are left out."""
+    def counts(self, column: str, empty: str = "") -> dict[str, int]:
+        """How often each value occurs in a column. Empty cells count only if named by `empty`."""
         counts: Counter[str] = Counter()
         for batch in self.batches([column]):
             labels = batch[column].labels()
             counts.update(dict(zip(labels.names, np.bincount(labels.codes).tolist(), strict=False)))
+        counts[empty] += counts.pop("", 0)
         return {name: count for name, count in counts.items() if name and count}
 
     def checksum(self, column: str) -> int:
