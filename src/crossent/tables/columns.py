@@ -191,6 +191,10 @@ class Column:
             return True
         if not _is_text(self.cells.type):
             return False
+        if self.cells.type == pa.string() and {*b"[("}.isdisjoint(
+            text_bytes(self.cells[:50])[0].tobytes()
+        ):
+            return False
         text = self[:50].text()
         opens = _matches(text, r"^(array\(|tensor\()?[\[(]\s*([-+.\d]|np\.)")
         return bool((opens & ~_matches(text, _HALF_OPEN_INTERVAL)).any())

@@ -123,3 +123,15 @@ def test_empty_columns_beside_logits_cost_one_pass(tmp_path, monkeypatch):
     monkeypatch.setattr(Table, "batches", lambda *args: passes.append(1) or batches(*args))
     assert score(tmp_path / "p.csv", logits=True).cross_entropy == FOUR.loss
     assert len(passes) == 3  # The first rows, the survey of all, and the scoring.
+
+
+def test_features_with_many_values_cost_no_pass_but_a_late_flag_does(monkeypatch):
+    from crossent.tables import Table
+
+    case = simulate(9000, 2)
+    data = {"age": np.arange(9000) % 70, "churned": case.y, "prob": case.p[:, 1]}
+    assert "more than one way" in refusal(data | {"late": np.arange(9000) > 5000})
+    passes, batches = [], Table.batches
+    monkeypatch.setattr(Table, "batches", lambda *args: passes.append(1) or batches(*args))
+    assert score(data).cross_entropy == case.loss
+    assert len(passes) == 2  # The first rows, and the scoring.

@@ -12,6 +12,7 @@ from crossent.scoring.columns.layout import Layout, Part
 from crossent.scoring.columns.names import Name
 from crossent.scoring.metrics import as_distributions, probabilities_of
 from crossent.scoring.reader import Forecast, Truth
+from crossent.stats.intervals import Floats
 from crossent.stats.mergeable import NamedSums
 
 MIN_ROWS = 30
@@ -31,17 +32,23 @@ class Evidence:
         sums: The count of `rows`; for each class the sums of `y`, `q` and their products; the rows
             that are `unranked`, or are `misses` of the likeliest class; and the `votes` of
             `voters` for labels that count from 1.
-        lows: Of two classes, the second's least probability where each happened.
-        highs: Likewise, its greatest.
+        least: Of two classes, the second's least probability.
+        least_of_yes: Its least where it happened.
+        most_of_no: Its greatest where it did not.
     """
 
     sums: NamedSums = field(default_factory=NamedSums)
-    lows: tuple[float, ...] = (inf, inf)
-    highs: tuple[float, ...] = (-inf, -inf)
+    least: float = inf
+    least_of_yes: float = inf
+    most_of_no: float = -inf
 
     def __add__(self, other: "Evidence") -> "Evidence":
-        lows, highs = map(min, self.lows, other.lows), map(max, self.highs, other.highs)
-        return Evidence(self.sums + other.sums, tuple(lows), tuple(highs))
+        return Evidence(
+            self.sums + other.sums,
+            min(self.least, other.least),
+            min(self.least_of_yes, other.least_of_yes),
+            max(self.most_of_no, other.most_of_no),
+        )
 
 
 def gather(layout: Layout, truth: Truth, forecast: Forecast) -> Evidence:
@@ -59,6 +66,8 @@ def gather(layout: Layout, truth: Truth, forecast: Forecast) -> Evidence:
 
 def _gather(truth: Truth, forecast: Forecast) -> Evidence:
     q = probabilities_of(forecast) if forecast.logits else forecast.values
+    if q.shape[1] == 2:
+        return _of_two(truth.astype(float) if truth.ndim == 1 else truth[:, 1], q[:, 1])
     y = as_distributions(truth, q.shape[1])
     sums = NamedSums(rows=len(q), y=y.sum(axis=0), q=q.sum(axis=0))
     sums |= {
@@ -66,13 +75,21 @@ def _gather(truth: Truth, forecast: Forecast) -> Evidence:
         for name, pair in (("yy", (y, y)), ("yq", (y, q)), ("qq", (q, q)))
     }
     sums["unranked"] = np.count_nonzero(q[:, :-1] < q[:, 1:])
-    if q.shape[1] > 2:
-        sums["misses"] = np.count_nonzero(np.einsum("nk,nk->n", y, q) < q.max(axis=1))
-        return Evidence(sums)
-    # Adding 2 takes the other outcome's rows out of the running, much faster than a mask.
-    others = 2.0 * (y == 0)
-    lows, highs = (q[:, 1:] + others).min(axis=0), (q[:, 1:] - others).max(axis=0)
-    return Evidence(sums, tuple(lows), tuple(highs))
+    sums["misses"] = np.count_nonzero(np.einsum("nk,nk->n", y, q) < q.max(axis=1))
+    return Evidence(sums)
+
+
+def _of_two(y: Floats, q: Floats) -> Evidence:
+    """The evidence for two classes from the second alone, since the first is its complement."""
+    rows, totals = len(q), {"y": y.sum(), "q": q.sum()}
+    sums = NamedSums(rows=rows, unranked=np.count_nonzero(q > 0.5))
+    sums |= {name: np.array([rows - total, total]) for name, total in totals.items()}
+    for name, pair in (("yy", (y, y)), ("yq", (y, q)), ("qq", (q, q))):
+        total = np.einsum("n,n", *pair)
+        sums[name] = np.array([rows - totals[name[0]] - totals[name[1]] + total, total])
+    # Taking 2 off puts the other outcome's rows out of the running, much faster than a mask.
+    shifted = q - 2.0 * (y > 0)
+    return Evidence(sums, q.min(), shifted.min() + 2, shifted.max())
 
 
 def _votes(truth: Truth, forecast: Forecast) -> Evidence:
@@ -89,7 +106,7 @@ def _is_separated(evidence: Evidence) -> bool:
     """Whether the truth is the likeliest class in every row or, of two, is so at some threshold."""
     if "misses" in evidence.sums:
         return not evidence.sums["misses"]
-    return evidence.highs[0] <= evidence.lows[1] + 1e-12
+    return evidence.most_of_no <= evidence.least_of_yes + 1e-12
 
 
 def check(layout: Layout, evidence: Evidence, others: Callable[[Part], Message]) -> None:
@@ -125,36 +142,21 @@ def _cause(layout: Layout, evidence: Evidence) -> tuple[Part, str, bool] | None:
     could_be_pick = layout.names[0] < Name.TYPED and varies and (yy == y).all()
     if could_be_pick and is_enough and _is_separated(evidence):
         at = "" if len(y) > 2 else f", at a threshold of {_threshold(evidence):g}"
-        return (
-            truth,
-            f"{truth} is the model's own pick{at}, in all {rows:,} rows, so not the truth",
-            False,
-        )
+        cause = f"{truth} is the model's own pick{at}, in all {rows:,} rows, so not the truth"
+        return truth, cause, False
     if layout.names[1] < Name.TYPED and model.form == "single" and inflated[1]:
         is_hit = names.follows(names.CORRECT, truth.name)
-        if min(evidence.lows) >= 0.5 and not is_hit:
-            return (
-                model,
-                f"{model} is never under a half, so it looks like the confidence in a pick",
-                False,
-            )
+        if evidence.least >= 0.5 and not is_hit:
+            cause = f"{model} is never under a half, so it looks like the confidence in a pick"
+            return model, cause, False
         where_not = (q[1] - yq[1]) / max(y[0], 1e-12)
         if min(where_not, q[1]) > 0.55 and not (informs or is_hit):
-            return (
-                model,
-                (
-                    f"{model} is high whichever outcome happened, so it looks like the "
-                    f"probability of the true class, or of {layout.classes.names[0]}"
-                ),
-                False,
-            )
+            cause = f"{model} is high whichever outcome happened, so it looks like the probability"
+            return model, f"{cause} of the true class, or of {layout.classes.names[0]}", False
     is_ranked = model.form in ("columns", "list") and not evidence.sums["unranked"]
     if layout.names[1] < Name.TYPED and is_ranked and inflated[0]:
-        return (
-            model,
-            f"the values of {model} are ranked within each row, so their classes vary",
-            False,
-        )
+        cause = f"the values of {model} are ranked within each row, so their classes vary"
+        return model, cause, False
     ours, theirs = layout.names
     # A continuous `y` or `target` may be any measurement.
     if ours == Name.USUAL and model.form == "single" and (y - yy).sum() > 0.1:
@@ -177,7 +179,7 @@ def _cause(layout: Layout, evidence: Evidence) -> tuple[Part, str, bool] | None:
 
 def _threshold(evidence: Evidence) -> float:
     """The roundest number between the two outcomes' probabilities."""
-    low, high = evidence.highs[0], evidence.lows[1]
+    low, high = evidence.most_of_no, evidence.least_of_yes
     rounded = (round((low + high) / 2, digits) for digits in range(1, 7))
     return next((value for value in rounded if low - 1e-9 <= value <= high + 1e-9), high)
 

@@ -34,10 +34,14 @@ _ANY_CONVENTION = f"{names.TRUTH}|{names.PROBABILITY}|{names.LOGIT}"
 
 @dataclass(frozen=True)
 class Readings:
-    """The `layouts` that fit, and the `misfits` that have a usual name, with their errors."""
+    """The `layouts` that fit, and the `misfits` that have a usual name, with their errors.
+
+    `models` has every candidate for the model, whether or not a truth fits it.
+    """
 
     layouts: list[Layout]
     misfits: list[tuple[Layout, CrossentError]]
+    models: dict[Part, Name]
     is_cut: bool
 
 
@@ -48,9 +52,7 @@ def find_layout(survey: Survey) -> tuple[Layout, Survey]:
         model = Part((survey.table.find(options.log_likelihood),), "likelihood")
         return Layout(Part((), "likelihood"), model, Classes(())), survey
     survey = _narrowed(survey)
-    layout = None
-    if options.label or survey.separate or any(_has_convention(survey, c) for c in survey.truths):
-        layout = _take(survey, list_readings(survey))
+    layout = _take(survey, list_readings(survey)) if _may_settle(survey) else None
     if layout is None or not _is_settled(survey, layout):
         survey = completed(survey)
         readings = list_readings(survey)
@@ -139,7 +141,7 @@ def list_readings(survey: Survey) -> Readings:
             for part, name in zip((start.truth, start.model), start.names, strict=True)
         )
     ]
-    return Readings(layouts, misfits, is_cut=next(pairs, None) is not None)
+    return Readings(layouts, misfits, models, is_cut=next(pairs, None) is not None)
 
 
 def _classes_in_rows(survey: Survey, model: Part) -> Classes:
@@ -270,19 +272,28 @@ def _has_convention(survey: Survey, column: str) -> bool:
     return any(follows(_ANY_CONVENTION, word) for word in names.words(survey.title(column)))
 
 
+def _may_settle(survey: Survey) -> bool:
+    """Whether to try the first rows alone. A table of many flags seldom repays that."""
+    is_named = any(follows(names.TRUTH, title) for title in survey.titles(survey.truths))
+    return is_named or bool(survey.options.label) or len(survey.truths) <= 100
+
+
 def _is_settled(survey: Survey, layout: Layout) -> bool:
     """Whether no later row could change a reading, so that the first rows are enough.
 
-    Only a conventional name could rival it, and such a column is open while it has few values.
+    Under usual names only another such name could rival it, while that column has few values.
+    Under odd names any column could, until it has more values than there are classes.
     """
     truth, model = survey[layout.truth.name], layout.model
-    if min(layout.names) < Name.USUAL or model.form == "pick":
-        return False
-    if any("%" in title for title in survey.titles(model.columns)):
+    if model.form == "pick" or any("%" in title for title in survey.titles(model.columns)):
         return False
     if layout.truth.form == "single" and len(truth.labels) < 2:
         return False
     others = {*survey.truths, *survey.models} - {*layout.columns}
+    if min(layout.names) < Name.USUAL:
+        width = len(layout.classes)
+        has_all = layout.truth.form == "single" and len(truth.labels) == width
+        return has_all and all(len(survey[column].labels) > width for column in others)
     # No sum would show that a logit is missing, so any column that is empty so far may be one.
     late = {c for c in others if survey.options.logits and not survey[c].filled}
     named = [column for column in others if column in late or _has_convention(survey, column)]
@@ -320,13 +331,12 @@ def _refusal(survey: Survey, readings: Readings) -> CrossentError:
     if misfits and (not offered or sum(misfits[0][0].names) > best):
         error = misfits[0][1]
         return type(error)(error.message + ".\nOr add one of:" + offered) if offered else error
-    models = _candidates(survey)[1]
     if not offered:
-        return no_reading(survey, has_model=bool(models))
+        return no_reading(survey, has_model=bool(readings.models))
     problem = "can be read in more than one way. Add one of:"
     if len(layouts) == 1:
         problem = "has names that leave its reading open. Add:"
-    for model, name in models.items():
+    for model, name in readings.models.items():
         if name == Name.USUAL and model.form == "columns" and (hint := scale_advice(survey, model)):
             offered += f"\n{model} do not sum to 1" + hint
     return TableError(f"{survey.table.name} {problem}" + offered)

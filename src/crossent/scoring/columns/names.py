@@ -40,6 +40,7 @@ CLASS = r"(class(es)?|category|variable|option|choice|candidate|level)( (name|id
 CLASS_NAMES = r"((top|pred|predicted) )?(labels?|class(es)?|names?|categor(y|ies)|tokens?)"
 
 
+@lru_cache(1 << 14)
 def words(name: str) -> list[str]:
     """The words and numbers in a name, in lower case.
 
