@@ -102,7 +102,7 @@ def test_a_column_that_goes_half_empty_has_changed():
 
 
 def test_columns_of_raw_data_are_counted_and_matched_by_name():
-    Path("p.csv").write_text("id,coin\n1,H\n2,T\n3,\n")
+    Path("p.csv").write_text("id,coin\n1,H\n2,T\n")
     Path("q.csv").write_text("Coin\nT\n" + "H\n" * 9)
     for model in ("q.csv", "T=0.1,H=0.9"):
         result = as_json("explain", "p.csv", model, "--column", "coin", "--bits")
