@@ -101,7 +101,10 @@ def result_shape(arguments: Arguments, per_outcome: bool) -> tuple[int, ...]:
 
 
 def coalesce(axes: Iterable[BatchAxis], arrays: int) -> list[BatchAxis]:
-    """Join neighbouring axes, innermost first, that every array walks as one. One is left."""
+    """Merge adjacent axes, given innermost first, wherever they are contiguous in every array.
+
+    Axes of length 1 are dropped, but the result always has at least one axis.
+    """
     joined: list[BatchAxis] = []
     for length, strides in axes:
         if joined and strides == tuple(each * joined[-1].length for each in joined[-1].strides):

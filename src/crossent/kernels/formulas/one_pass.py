@@ -19,7 +19,7 @@ from crossent.kernels.formulas.softmax import largest, logits_of
 # The least share of its parts that may survive a subtraction.
 _MIN_AFTER_CANCELLATION = {32: 1 / 8, 64: 1 / 256}
 
-Estimate = tuple[Value, Value]
+Attempt = tuple[Value, Value]
 """Whether the value is accurate, and the value."""
 
 
@@ -89,7 +89,7 @@ def _unnormalised(xp: Operations, rows: Rows) -> UnnormalisedProbabilities | Unn
     )
 
 
-def entropy(xp: Operations, truth: Rows) -> Estimate:
+def entropy(xp: Operations, truth: Rows) -> Attempt:
     p = _unnormalised(xp, truth)
     mass, term_sum = xp.sum(lambda x: (p.mass(x), p.probability(x) * p.surprise(x)), p.values)
     # The logarithm of a rounded mass is off by the rounding of 1, however small the result is.
@@ -97,7 +97,7 @@ def entropy(xp: Operations, truth: Rows) -> Estimate:
     return p.is_accurate(mass) & (nats > _MIN_AFTER_CANCELLATION[xp.bits] / 2), nats
 
 
-def cross_entropy(xp: Operations, truth: Rows, model: Rows) -> Estimate:
+def cross_entropy(xp: Operations, truth: Rows, model: Rows) -> Attempt:
     p, q = _unnormalised(xp, truth), _unnormalised(xp, model)
     p_mass, q_mass, term_sum = xp.sum(
         lambda x, y: (p.mass(x), q.mass(y), cross_entropy_term(xp, p, q, x, y)), p.values, q.values
@@ -110,7 +110,7 @@ def cross_entropy(xp: Operations, truth: Rows, model: Rows) -> Estimate:
     return accurate & (nats > _MIN_AFTER_CANCELLATION[xp.bits] / 2) & (nats < inf), nats
 
 
-def kl(xp: Operations, truth: Rows, model: Rows) -> Estimate:
+def kl(xp: Operations, truth: Rows, model: Rows) -> Attempt:
     p, q = _unnormalised(xp, truth), _unnormalised(xp, model)
     terms = divergences.kl_terms(xp, p, q)
     p_mass, q_mass, total, gain = xp.sum(
@@ -125,7 +125,7 @@ def kl(xp: Operations, truth: Rows, model: Rows) -> Estimate:
     return accurate & (nats >= _MIN_AFTER_CANCELLATION[xp.bits] * total) & (nats < inf), nats
 
 
-def binary_cross_entropy(xp: Operations, truth: Value, model: Value) -> Estimate:
+def binary_cross_entropy(xp: Operations, truth: Value, model: Value) -> Attempt:
     """A label of 0 or 1 needs only one logarithm."""
     yes = truth == 1
     hit = xp.where(yes, model, 1 - model)

@@ -61,7 +61,11 @@ def _read_logits(xp: Operations, logits: Row, with_moment: bool) -> tuple[Value,
         return xp.where(at_top, 0.0, weight), xp.where(at_top, weight, 0.0), *moment
 
     def rescale(sums: Sequence[Value], old_top: Value, top: Value) -> tuple[Value, ...]:
-        """To a new top, the old one is one more logit, whose terms rescale the sums."""
+        """The online softmax's step: restate sums taken at `old_top` for a `top` at least as high.
+
+        Each is multiplied by e^(old_top − top). Logits that tied at the old top move to `below`,
+        unless the top is unchanged.
+        """
         (below, ties, *moment), (fallen, tied, *drop) = sums, terms(old_top, top)
         weight = fallen + tied
         moment = [moment[0] * weight + (below + ties) * drop[0]] if with_moment else []

@@ -81,7 +81,7 @@ class VectorOperations(Lanes):
         return LazyRow(term, rows)
 
     def one_hot(self, row: Row, label: Labels) -> OneHot:
-        return OneHot(self._from_first_lane(label))
+        return OneHot(self._label_minus_lane(label))
 
     def store_each(self, each: LazyRow, out: ArrayRow) -> None:
         element = self._on_elements(each.term, each.rows, repeatable=False)
@@ -100,12 +100,12 @@ class VectorOperations(Lanes):
         known = builder.icmp_unsigned("<", label.values, self.splat(self.columns))
         if self.row_mask is not None:
             known = builder.and_(known, self.row_mask)
-        offsets = builder.mul(self._from_first_lane(label), self.splat(row.column_stride))
+        offsets = builder.mul(self._label_minus_lane(label), self.splat(row.column_stride))
         picked = row.cursor.gather(offsets, known)
         return self._within(known, picked, nan)
 
-    def _from_first_lane(self, label: Labels) -> ir.Value:
-        """For each lane, the column of the first lane when this one is at the label."""
+    def _label_minus_lane(self, label: Labels) -> ir.Value:
+        """The label minus each lane's number, to compare with the column where a vector starts."""
         return self.builder.sub(label.values, lane_numbers(self)) if self.along else label.values
 
     def stage(self, row: ArrayRow) -> ArrayRow:

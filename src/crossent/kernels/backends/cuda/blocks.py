@@ -64,7 +64,7 @@ class Arithmetic(SourceBuilder):
         return self.assign("tl.where({}, {}, {})", condition, chosen, otherwise)
 
     def fast_path(self, fast: FastPath, full: Callable[[], Value]) -> Value:
-        """With the online softmax, the full way reads logits no more often than the fast one."""
+        """Always `full`: the fast path only saves a read, which the online softmax saves anyway."""
         return full()
 
     def exp(self, x: Value) -> Value:

@@ -79,7 +79,7 @@ def _layout(columns: int, itemsizes: dict[int, int]) -> Rectangle | Stream:
 def _is_aligned(
     tensor: int, layout: Rectangle | Stream, columns: BatchAxis, batch: list[BatchAxis]
 ) -> bool:
-    """Whether this tensor's rows are dense, and start as far into a vector as the leader's do."""
+    """Whether 16-byte loads suit this tensor: contiguous rows, aligned as the leader's are."""
     if isinstance(layout, Rectangle) or columns.strides[tensor] != 1:
         return False
     gaps = [axis.strides[tensor] - axis.strides[layout.leader] for axis in batch]

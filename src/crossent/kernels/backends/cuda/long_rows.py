@@ -103,7 +103,7 @@ class LongRow(Blocks, OnlineSoftmax):
         )
 
     def _whole_vectors(self, count: Value) -> Value:
-        """Rounded down. The compiler sees the multiple for itself, and needs no hint."""
+        """`count`, rounded down to a multiple of the vector, from which Triton infers alignment."""
         return self.assign(f"{{}} // {self._layout.vector} * {self._layout.vector}", count)
 
     def _in_each_thread(self, number: float) -> Value:
