@@ -36,7 +36,7 @@ from crossent.measures import (
 )
 
 if TYPE_CHECKING:
-    from crossent.scoring import Recalibration, Score, score
+    from crossent.scoring import Ranking, Recalibration, Score, compare, score
 
 __all__ = [
     "CompressionError",
@@ -47,11 +47,13 @@ __all__ = [
     "LabelError",
     "Logits",
     "MissingExtraError",
+    "Ranking",
     "Recalibration",
     "Score",
     "ShapeError",
     "TableError",
     "binary_cross_entropy",
+    "compare",
     "conditional_entropy",
     "cross_entropy",
     "decompose",
@@ -69,7 +71,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Load the parts with heavy dependencies when they are first used."""
-    if name in ("Recalibration", "Score", "score"):
+    if name in ("Ranking", "Recalibration", "Score", "compare", "score"):
         return getattr(importlib.import_module("crossent.scoring"), name)
     if name in ("coding", "estimate", "text", "torch"):
         return importlib.import_module(f"crossent.{name}")

@@ -49,7 +49,7 @@ def test_errors_are_a_message_alone(tmp_path):
     assert "has no column 'team'. Its columns are 'ticket'" in refusal(
         "score", EXAMPLE, "--by", "team"
     )
-    assert "--clip must be" in refusal("score", EXAMPLE, "--clip", "0.7")
+    assert "--clip must lie" in refusal("score", EXAMPLE, "--clip", "0.7")
 
 
 def test_a_small_file_from_standard_input_loads_nothing_heavy():

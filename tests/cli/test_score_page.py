@@ -25,12 +25,12 @@ def test_the_page_shows_markup_as_text_and_fits_a_phone(open_page, tmp_path, cla
     report = printed("score", table, "--by", "site", "--against", table, "--html", path)
     for page in (open_page(path), open_page(path, PHONE)):
         text = page.inner_text("body")
-        assert all(title in text for title in [*TITLES, "Loss by site", "The worst 10 rows"])
+        assert all(title in text for title in [*TITLES, "Skill by site", "The worst 10 rows"])
         assert all(label in text for label in MARKUP)
-        assert report.partition(" rows")[0] in text
+        assert report.partition(": ")[0] in text
         assert page.locator("img").count() == 0
         assert fits_the_screen(page)
-        assert page.evaluate("document.body.scrollHeight") < 4500
+        assert page.evaluate("document.body.scrollHeight") < 5500
 
 
 def test_the_plot_has_the_pages_charts(tmp_path):

@@ -8,8 +8,8 @@ import pytest
 
 from crossent.report import (
     Bars,
+    Datum,
     DotPlot,
-    Estimate,
     Histogram,
     Line,
     Lines,
@@ -24,7 +24,7 @@ from crossent.report import (
 )
 from crossent.report.axes import Axis
 
-ESTIMATES = [Estimate(0.0), Estimate(1.0, (0.5, 2.0)), Estimate(math.inf), Estimate(math.nan)]
+ESTIMATES = [Datum(0.0), Datum(1.0, (0.5, 2.0)), Datum(math.inf), Datum(math.nan)]
 
 
 def test_axes_cover_their_values_with_a_few_distinct_ticks():

@@ -9,8 +9,8 @@ from browser import DESKTOP, PHONE, fits_the_screen, open_page  # noqa: F401
 from crossent.report import (
     AnnotatedText,
     Bars,
+    Datum,
     DotPlot,
-    Estimate,
     Game,
     HeatMap,
     Histogram,
@@ -100,7 +100,7 @@ def test_a_folded_branch_of_a_tree_is_printed(show):
 
 
 def test_a_trend_names_a_few_short_labels_even_on_a_phone(show):
-    shown = show(Trend("t", "abc", {"m": [Estimate(1.0)] * 3}, "x", "y"), width=PHONE)
+    shown = show(Trend("t", "abc", {"m": [Datum(1.0)] * 3}, "x", "y"), width=PHONE)
     assert shown.locator("text[dy='18']:visible").all_text_contents() == list("abc")
 
 
@@ -155,7 +155,7 @@ def test_rare_events_are_spread_by_their_log_odds(show):
 
 @pytest.mark.parametrize("width", [DESKTOP, PHONE])
 def test_trends_and_dot_plots_draw_intervals_to_scale(show, width):
-    estimates = [Estimate(1, (0, 4)), Estimate(math.inf), Estimate(2), Estimate(math.nan)]
+    estimates = [Datum(1, (0, 4)), Datum(math.inf), Datum(2), Datum(math.nan)]
     labels = ["<img src=x>", "2024-02", "2024-03", "2024-04"]
     trend = Trend("t", labels, {"m": estimates}, "month", "nats")
     shown = show(trend, DotPlot("d", labels, estimates, "nats", reference=0), width=width)

@@ -20,7 +20,7 @@ WIDE = {f"{m}_{k}": simulate(200, 13, ord(m)).p[:, k] for m in "ab" for k in ran
 @pytest.mark.parametrize(
     ("data", "options", "python", "command"),
     [
-        (PLAIN, {"clip": 0.7}, "clip= must be", "--clip must be"),
+        (PLAIN, {"clip": 0.7}, "clip= must lie", "--clip must lie"),
         (
             PLAIN,
             {"clip": 0.1, "true_probabilities": True},

@@ -88,7 +88,7 @@ def test_a_log_likelihood_gets_the_interval_groups_and_comparison(tmp_path):
     assert result.against.difference == pytest.approx((theirs - ours).mean())
     assert result.groups[1].cross_entropy == pytest.approx(-ours[x > 0].mean())
     assert result.losses == pytest.approx(-ours)
-    assert "It is better than wide" in report(result)
+    assert "ll is better than wide" in report(result)
     assert result.to_html()
     data = as_json("score", path, "--log-likelihood", "ll")
     assert data["cross_entropy"] == pytest.approx(-ours.mean())

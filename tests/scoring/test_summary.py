@@ -7,8 +7,8 @@ import pytest
 from scoring.cases import simulate
 
 from crossent.scoring.finalize import finalize
-from crossent.scoring.job import plan
 from crossent.scoring.options import Options
+from crossent.scoring.planning import plan
 from crossent.scoring.run import reduce_batch
 from crossent.scoring.summary import Thresholds
 from crossent.tables import open_table
@@ -18,14 +18,13 @@ from crossent.units import NATS
 def test_summaries_add_in_any_order_and_batch_size():
     case = simulate(120_000)
     frame = case.frame().assign(day=np.arange(120_000) // 1.5, site=case.y, w=case.p[:, 0] + 1)
-    job = plan(open_table(frame), None, None, Options(by="site", cluster="day", weight="w"))
-    [(batch, _)] = job.batches()
+    job = plan(open_table(frame), None, Options(by=("site",), cluster="day", weight="w"))
+    [batch] = job.batches()
 
     def result(size, order):
         pieces = [batch.slice(start, start + size) for start in range(0, len(batch), size)]
         parts = [
-            reduce_batch(job, piece, piece, Thresholds(), None, False)[0]
-            for piece in pieces[::order]
+            reduce_batch(job, piece, Thresholds(), None, False)[0] for piece in pieces[::order]
         ]
         return finalize(job, reduce(add, pickle.loads(pickle.dumps(parts))), NATS)
 

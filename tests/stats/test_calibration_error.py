@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scoring.cases import simulate
 
-from crossent.stats.calibration_error import CalibrationError, bin_of, describe_bins, judged_class
+from crossent.stats.calibration_error import CalibrationError, bin_of, judged_class
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -19,6 +19,5 @@ def test_batches_merge_to_the_weighted_mean_gap_by_bin(classes, one_hot):
     assert sum(parts, CalibrationError()).value == pytest.approx(gaps.abs().sum() / w.sum())
 
 
-def test_the_bins_are_stated_and_an_edge_goes_in_the_one_above():
+def test_an_edge_goes_in_the_bin_above():
     assert bin_of(np.array([0, 0.3, 1 - 0.7, 1 - 0.9, 0.299, 1])).tolist() == [0, 3, 3, 1, 2, 9]
-    assert describe_bins(("no", "yes")).endswith("10 equal-width bins of the probability of yes")

@@ -99,10 +99,7 @@ def test_one_more_row_in_one_of_three_clusters_hardly_moves_the_interval():
 def test_with_one_positive_in_a_thousand_there_is_no_interval_or_one_that_covers():
     values = losses(np.random.default_rng(0), np.full((2000, 1000), -6.9))
     counts = (values > 1).sum(axis=1)
-    found = [
-        of_rows(x).given_outcomes(np.array([1000 - k, k]))
-        for x, k in zip(values, counts, strict=True)
-    ]
+    found = [of_rows(x).given_outcomes(1000, 1000 - k) for x, k in zip(values, counts, strict=True)]
     given = [each for each in found if each.interval]
     assert 0 < len(given) < 200
     assert np.mean([covers(each, values.mean()) for each in given]) > 0.93

@@ -2,16 +2,16 @@
 
 import os
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from crossent.errors import CrossentError, Parameter, import_extra
+from crossent.errors import CrossentError, Message, Parameter, import_extra
 from crossent.files import check_output, write_text
-from crossent.report import Result, strict_json
+from crossent.report import Block, Note, Result, strict_json
 
 Json = Annotated[bool, Option("--json", help="Print strict JSON instead of the report.")]
 Html = Annotated[
@@ -49,6 +49,31 @@ def as_option(parameter: Parameter) -> str:
     if name in _COMMA_SEPARATED:
         values = [",".join(values)]
     return " ".join(f"{option} {shlex.quote(each)}" for each in values)
+
+
+def _spelled(value: Any) -> Any:
+    return value.spelled(as_option) if isinstance(value, Message) else value
+
+
+class _WithOptions(Result):
+    """A result whose notes and warnings name options, where Python's name keywords."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+    @property
+    def title(self) -> str:  # type: ignore[override]
+        return self.result.title
+
+    def blocks(self) -> Iterator[Block]:
+        for block in self.result.blocks():
+            yield replace(block, text=_spelled(block.text)) if isinstance(block, Note) else block
+
+    def to_dict(self) -> dict[str, Any]:
+        data = self.result.to_dict()
+        return (
+            data | {"warnings": [*map(_spelled, data["warnings"])]} if "warnings" in data else data
+        )
 
 
 def value_option(name: str, metavar: str, text: str) -> Any:
@@ -95,14 +120,15 @@ class Output:
 
     def show(self, result: Result, *, printing: bool = True) -> None:
         """Write the page, if one was asked for, then write the report or else print it."""
+        to_dot, result = getattr(result, "to_dot", None), _WithOptions(result)
         if self.html:
             result.write_html(self.html)
         if self.format == "json":
             self.write(strict_json(result.to_dict()))
         elif self.format == "html":
             self.write(result.to_html())
-        elif self.format == "dot" and hasattr(result, "to_dot"):
-            self.write(result.to_dot())
+        elif self.format == "dot" and to_dot:
+            self.write(to_dot())
         elif self.out:
             self.write(str(result))
         elif printing:

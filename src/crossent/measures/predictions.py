@@ -150,12 +150,17 @@ def log_loss(
     References:
         I. J. Good, "Rational Decisions", Journal of the Royal Statistical Society B 14(1), 1952.
     """
-    if clip is not None and not (isinstance(clip, Real) and 0 < clip < 0.5):
+    check_clip(clip)
+    losses = _losses(y, read(q, "q"), classes)
+    return losses.mean(sample_weight, None if clip is None else -log(clip), base)
+
+
+def check_clip(clip: object) -> None:
+    """Refuse a `clip` that is given, and is not strictly between 0 and 0.5."""
+    if clip is not None and not (isinstance(clip, Real) and 0 < float(clip) < 0.5):
         raise CrossentError(
             parameter("clip") + f" must lie between 0 and 0.5, such as 1e-15, not {clip!r}"
         )
-    losses = _losses(y, read(q, "q"), classes)
-    return losses.mean(sample_weight, None if clip is None else -log(clip), base)
 
 
 class _Losses(NamedTuple):

@@ -21,7 +21,7 @@ from crossent.report.blocks import (
     Table,
     Tree,
 )
-from crossent.report.charts import Bars, DotPlot, Estimate, Histogram, Line, Lines, Stack, Trend
+from crossent.report.charts import Bars, Datum, DotPlot, Histogram, Line, Lines, Stack, Trend
 from crossent.report.result import Result, strict_json
 from crossent.report.strings import listed, shortened, visible
 
@@ -30,8 +30,8 @@ __all__ = [
     "AnnotatedText",
     "Bars",
     "Block",
+    "Datum",
     "DotPlot",
-    "Estimate",
     "Figure",
     "Figures",
     "Game",

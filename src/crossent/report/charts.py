@@ -85,7 +85,7 @@ class Histogram(Block):
         return Axis.linear([0, *self.edges]), Axis.linear([0, *self.counts])
 
 
-class Estimate(NamedTuple):
+class Datum(NamedTuple):
     """A value, or NaN if there is none, with its interval if it has one."""
 
     value: float
@@ -106,7 +106,7 @@ class Point(NamedTuple):
     """A point of a line, with a radius from 0 to 1."""
 
     x: float
-    y: Estimate
+    y: Datum
     radius: float
 
 
@@ -129,7 +129,7 @@ class Line:
         sizes = [0.0] * len(self.x) if self.sizes is None else self.sizes
         intervals = [None] * len(self.x) if self.intervals is None else self.intervals
         return [
-            Point(x, Estimate(y, interval), math.sqrt(size))
+            Point(x, Datum(y, interval), math.sqrt(size))
             for x, y, interval, size in zip(
                 self.x, self.y, intervals, proportions(sizes), strict=True
             )
@@ -192,7 +192,7 @@ class Trend(Block):
 
     title: str
     labels: Sequence[object]
-    series: Mapping[str, Sequence[Estimate]]
+    series: Mapping[str, Sequence[Datum]]
     x_label: str
     y_label: str
     caption: str = ""
@@ -224,7 +224,7 @@ class DotPlot(Block):
 
     title: str
     labels: Sequence[object]
-    estimates: Sequence[Estimate]
+    estimates: Sequence[Datum]
     unit: str
     reference: float | None = None
     caption: str = ""
@@ -235,7 +235,7 @@ class DotPlot(Block):
         return Axis.linear(_extent(self.estimates) + marked)
 
 
-def _extent(estimates: Sequence[Estimate]) -> list[float]:
+def _extent(estimates: Sequence[Datum]) -> list[float]:
     return [value for each in estimates for value in (each.value, *(each.ends or ()))]
 
 

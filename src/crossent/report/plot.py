@@ -1,6 +1,7 @@
 """Blocks as a Matplotlib figure, with a panel for each chart."""
 
 import math
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
@@ -28,7 +29,9 @@ def figure(blocks: Iterable[Block]) -> "Figure":
     with pyplot.rc_context({"text.parse_math": False, "text.usetex": False}):
         drawing: Figure = pyplot.figure(figsize=(5.5 * columns, 3.8 * rows), layout="constrained")
         if subjects := [block.text for block in blocks if isinstance(block, Subject)]:
-            drawing.suptitle(_text(" · ".join(subjects)), fontsize="medium", wrap=True)
+            # Matplotlib's own wrapping reads $…$ as mathematics, whatever the settings.
+            heading = textwrap.fill(_text(" · ".join(subjects)), 60 * columns)
+            drawing.suptitle(heading, fontsize="medium")
         for position, chart in enumerate(charts, start=1):
             axes = drawing.add_subplot(rows, columns, position)
             axes.set_prop_cycle(color=COLOURS)

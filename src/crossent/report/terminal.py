@@ -10,7 +10,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from crossent.report.blocks import Block, Figures, Lead, Note, Subject, Table, Tree
-from crossent.report.charts import Bars, DotPlot, Estimate, Stack, Trend, proportions
+from crossent.report.charts import Bars, Datum, DotPlot, Stack, Trend, proportions
 from crossent.report.strings import cell, isolated
 
 WIDTH = 100
@@ -157,7 +157,7 @@ def _trend(block: Trend) -> RenderableType | None:
         return None
     low, high = min(finite), max(finite)
 
-    def spark(estimate: Estimate) -> str:
+    def spark(estimate: Datum) -> str:
         if not math.isfinite(estimate.value):
             return " " if math.isnan(estimate.value) else "∞"
         return SPARKS[round((estimate.value - low) / (high - low or 1) * (len(SPARKS) - 1))]

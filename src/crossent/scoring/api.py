@@ -1,34 +1,43 @@
 """`crossent.score`: open the tables, plan the job, run it, and finalize the result."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import replace
-from glob import glob
 from math import e
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from crossent.cluster.tasks import connected
 from crossent.errors import CrossentError, parameter
-from crossent.files import PathLike
-from crossent.internals.dask import default_client
-from crossent.scoring.distributed import check_distributable, run_distributed
+from crossent.files import PathLike, check_output
+from crossent.scoring.distributed import check_distributable, run_anywhere
 from crossent.scoring.finalize import finalize
+from crossent.scoring.gates import Gates
+from crossent.scoring.grouping import split_spec
 from crossent.scoring.indexes import check_same_order, is_pandas
-from crossent.scoring.job import Job, plan
+from crossent.scoring.job import Job
+from crossent.scoring.opening import (
+    Names,
+    Progress,
+    as_classes,
+    as_name,
+    as_names,
+    client_for,
+    is_several,
+    open_beside,
+    open_truth,
+    opened,
+    unit_of,
+)
 from crossent.scoring.options import Options, Where
+from crossent.scoring.planning import plan
 from crossent.scoring.result import Score
 from crossent.scoring.run import run
 from crossent.tables import Source, Table, join_by_position, open_table
 from crossent.tables.buffers import to_numpy
-from crossent.tables.distributed import open_distributed
 from crossent.tables.formats import row_file
-from crossent.tables.frames import is_dask_frame
-from crossent.units import BITS, NATS, Unit
-
-Names = str | int | Iterable[Any] | None
+from crossent.units import Unit
 
 
 def score(
@@ -57,10 +66,13 @@ def score(
     against_prob: Names = None,
     true_probabilities: bool = False,
     clip: float | None = None,
+    fail_above: float | None = None,
+    fail_if_worse: bool = False,
+    save_recalibration: PathLike | None = None,
     rows: PathLike | bool | None = None,
     base: float = e,
     encoding: str | None = None,
-    progress: Callable[[int], None] | None = None,
+    progress: Progress = None,
     client: Any = None,
 ) -> Score:
     """Score a model's predictions: its cross-entropy, its calibration, and where it loses.
@@ -99,15 +111,19 @@ def score(
         where: Conditions such as `"split=test"` or `"outcome!=void"`, which a row must all meet.
         skip_missing: Whether an outcome with no forecast is counted and left out, and no error.
         weight: A column or an array of sampling weights. A weight of 2 does not count as two rows.
-        by: A column or an array of groups, each of which gets its own figures.
+        by: A column or an array of groups, each of which gets its own figures. `"date:month"` (or
+            day, week or year) groups by period, and `"age:4"` by quartile. Several columns cross.
         cluster: A column or an array whose value dependent rows share. Intervals then rest on the
             clusters.
         against: Another model's predictions for the same rows, as a source like `data`.
         against_prob: The other model's columns, in `against` or else in `data`.
         true_probabilities: Whether the labels are the real probabilities or a teacher's, so that
             the loss splits into entropy and KL divergence.
-        clip: Hold probabilities between `clip` and 1 − `clip`, to match tools that do. It is at
-            least 0 and below 0.5.
+        clip: Hold probabilities between `clip` and 1 − `clip`, to match tools that do. It is below
+            0.5, and 0 clips nothing.
+        fail_above: A loss, in the unit of `base`, above which the result has `failures`.
+        fail_if_worse: Whether it has `failures` if the other model is better beyond noise.
+        save_recalibration: A file to save the result's `recalibration` in, as JSON.
         rows: A CSV, TSV or Parquet file to write each row's loss to, or True to have them in the
             result's `losses`.
         base: `math.e` for nats, or 2 for bits.
@@ -140,32 +156,26 @@ def score(
         Gneiting and Raftery (2007). Strictly proper scoring rules, prediction, and estimation.
         Journal of the American Statistical Association 102(477).
     """
-    if base not in (e, 2):
-        raise CrossentError(f"score gives nats (base=math.e) or bits (base=2), not base {base!r}")
-    unit = BITS if base == 2 else NATS
+    unit, gates = unit_of(base), Gates(fail_above, fail_if_worse)
+    gates.check(has_other=against is not None or against_prob is not None)
     if q is not None:
         if truth is not None:
             raise CrossentError(
                 "score(labels, q) has its outcomes already. Drop " + parameter("truth")
             )
         data, truth = q, data
-    extras: dict[str, Any] = {"weight": weight, "by": by, "cluster": cluster}
-    arrays = {role: each for role, each in extras.items() if _is_several(each)}
     options = Options(
-        label=_names(label),
-        prob=_names(prob),
-        against_prob=_names(against_prob),
-        classes=_names(classes.split(",") if isinstance(classes, str) else classes),
-        class_column=_name(class_column),
-        positive=_name(positive),
-        pick=_name(pick),
-        confidence=_name(confidence),
-        log_likelihood=_name(log_likelihood),
-        id=_names(id),
-        weight=None if "weight" in arrays else _name(weight),
-        by=None if "by" in arrays else _name(by),
-        cluster=None if "cluster" in arrays else _name(cluster),
-        where=Where.parse(_names(where)),
+        label=as_names(label),
+        prob=as_names(prob),
+        against_prob=as_names(against_prob),
+        classes=as_classes(classes),
+        class_column=as_name(class_column),
+        positive=as_name(positive),
+        pick=as_name(pick),
+        confidence=as_name(confidence),
+        log_likelihood=as_name(log_likelihood),
+        id=as_names(id),
+        where=Where.parse(as_names(where)),
         odds=odds,
         multilabel=multilabel,
         skip_missing=skip_missing,
@@ -173,58 +183,62 @@ def score(
         true_probabilities=true_probabilities,
         clip=clip,
     )
-    if client is None and is_dask_frame(data):
-        client = default_client()
-    if client is not None:
+    if save_recalibration and (multilabel or log_likelihood):
+        problem = " needs one distribution over the classes in each row. Drop it"
+        raise CrossentError(parameter("save_recalibration") + problem)
+    if (client := client_for(data, client)) is not None:
         check_distributable(truth, against, rows)
-        if arrays:
-            problem = " is an array here, but workers read only their own rows. Make it a column"
-            raise CrossentError(parameter(next(iter(arrays))) + problem)
-        with connected(client) as workers:
-            distributed = open_distributed(data, workers, encoding)
-            job = plan(distributed, None, None, options)
-            return finalize(job, run_distributed(job, distributed, progress), unit)
-    # A list of strings holds labels, unless the first of them names a file.
-    if (
-        isinstance(truth, list | tuple)
-        and truth
-        and isinstance(truth[0], str)
-        and not glob(truth[0])
-    ):
-        truth = {"label": truth}
-    truth_table, against_table = (
-        None if source is None else open_table(source, encoding=encoding, name=name)
-        for source, name in ((truth, "the truth"), (against, "the rival"))
-    )
-    table = open_table(data, encoding=encoding)
-    for source, other in ((truth, truth_table), (against, against_table)):
-        if other and id is None:
-            check_same_order(data, table, source, other)
-    for role, values in arrays.items():
-        table = _with_array(data, table, role, values)
-        options = replace(options, **{role: table.columns[-1]})  # type: ignore[arg-type]
-    if rows is True:
-        return _with_losses(plan(table, truth_table, against_table, options), data, unit, progress)
-    inputs = [file for each in (table, truth_table, against_table) if each for file in each.files]
-    with row_file(rows, inputs) if rows else nullcontext() as write:
-        job = plan(table, truth_table, against_table, options)
-        return finalize(job, run(job, write, unit, progress), unit)
+    with opened(data, encoding, client) as table:
+        outcomes = open_truth(data, table, truth, encoding, bool(options.id))
+        others = [
+            open_beside(data, table, source, "the other model", encoding, bool(options.id))
+            for source in [against]
+            if source is not None
+        ]
+        inputs = [file for each in (table, outcomes, *others) if each for file in each.files]
+        for role, given in {"weight": weight, "by": by, "cluster": cluster}.items():
+            if _is_array(role, given, table, outcomes):
+                if client is not None:
+                    problem = " is an array here, but workers read only their own rows"
+                    raise CrossentError(parameter(role) + problem + ". Make it a column")
+                table = _with_array(data, table, role, given)
+                given = table.columns[-1]
+            named: Any = as_names(given) if role == "by" else as_name(given)
+            options = replace(options, **{role: named})
+        if save_recalibration:
+            check_output(save_recalibration, inputs)
+        columns = [options.against_prob] if options.against_prob and not others else []
+        with row_file(rows, inputs) if rows and rows is not True else nullcontext() as write:
+            job = plan(table, outcomes, options, tables=others, columns=columns)
+            if rows is True:
+                result = _with_losses(job, data, unit, progress)
+            else:
+                summary = run(job, write, unit, progress) if write else run_anywhere(job, progress)
+                result = finalize(job, summary, unit)
+    if save_recalibration:
+        result.recalibration.save(save_recalibration)
+    return replace(result, failures=tuple(gates.failures(result, unit)))
+
+
+def _is_array(role: str, given: Any, table: Table, truth: Table | None) -> bool:
+    """Whether an argument has a value for each row. Fewer texts than rows are columns' names."""
+    if not (isinstance(given, list | tuple) and all(isinstance(each, str) for each in given)):
+        return is_several(given)
+    tables = [table, truth] if truth else [table]
+    are_columns = all(any(t.lookup(split_spec(t, x)[0]) for t in tables) for x in given)
+    if are_columns and role != "by":
+        raise CrossentError(parameter(role) + " takes one column, or a value for each row")
+    return role != "by" or not (are_columns or len(given) < len(table.head()))
 
 
 def _with_array(data: Source, table: Table, role: str, values: Any) -> Table:
     """The table with one more column, named after its role."""
-    if isinstance(values, list | tuple) and all(
-        isinstance(x, str) and x in table.columns for x in values
-    ):
-        raise CrossentError(parameter(role) + " takes one column, or a value for each row")
     column = open_table({role: values}, name=f"the array for {role}")
     check_same_order(data, table, values, column)
     return join_by_position(table, column)
 
 
-def _with_losses(
-    job: Job, data: Source, unit: Unit, progress: Callable[[int], None] | None
-) -> Score:
+def _with_losses(job: Job, data: Source, unit: Unit, progress: Progress) -> Score:
     records: list[pa.RecordBatch] = []
     summary = run(
         job,
@@ -240,19 +254,3 @@ def _with_losses(
         positions = np.concatenate([to_numpy(each[0], np.int64) for each in records]) - 1
         losses = pd.Series(losses, data.index[positions], name=unit.name)
     return replace(finalize(job, summary, unit), losses=losses)
-
-
-def _is_several(names: object) -> bool:
-    return isinstance(names, Iterable) and not isinstance(names, str)
-
-
-def _name(name: object) -> str | None:
-    if _is_several(name):
-        raise CrossentError(f"expected one name, not {type(name).__name__}. Put values in a column")
-    return None if name is None else str(name).strip()
-
-
-def _names(names: Names) -> tuple[str, ...]:
-    if names is None:
-        return ()
-    return tuple(str(name).strip() for name in (names if _is_several(names) else [names]))  # type: ignore[union-attr]

@@ -1,15 +1,13 @@
 """Run a job on a Dask cluster: each task reduces a partition, and the summaries merge in order."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from crossent.cluster.worker import gap_in_heap
 from crossent.errors import CrossentError, parameter
 from crossent.files import PathLike
 from crossent.scoring.job import Job
-from crossent.scoring.run import is_large, merge, reduce_batch
+from crossent.scoring.run import is_large, merge, reduce_batch, run
 from crossent.scoring.summary import Summary, Thresholds
-from crossent.stats.rankings import Highest
 from crossent.tables import Batch, Source
 from crossent.tables.distributed import DistributedTable
 
@@ -30,13 +28,18 @@ def check_distributable(truth: Source, against: Source, rows: PathLike | bool | 
         )
 
 
-def run_distributed(
+def run_anywhere(job: Job, progress: Callable[[int], None] | None) -> Summary:
+    """The summary of all the rows, from the workers if they hold the table."""
+    if isinstance(job.table, DistributedTable):
+        return _run_distributed(job, job.table, progress)
+    return run(job, progress=progress)
+
+
+def _run_distributed(
     job: Job, table: DistributedTable, progress: Callable[[int], None] | None
 ) -> Summary:
     """The summary of all the rows. Each partition counts once, however often Dask had to run it."""
-    total, large, header = Summary(), is_large(job), table.without_rows()
-    against = job.against and replace(job.against, table=header)
-    worker_job = replace(job, model=replace(job.model, table=header), against=against, offers=())
+    total, large, worker_job = Summary(), is_large(job), job.without_rows()
 
     def arguments() -> tuple[Job, Thresholds, bool]:
         # The thresholds rise as summaries arrive, so later tasks send ever fewer sampled rows.
@@ -54,10 +57,8 @@ def reduce_partition(
     batches: Iterator[Batch], job: Job, thresholds: Thresholds, large: bool
 ) -> Summary:
     """On a worker: the compacted summary of some batches."""
-    total = Summary(
-        sample=Highest(threshold=thresholds.sample), worst=Highest(threshold=thresholds.worst)
-    )
+    total = Summary.starting_at(thresholds)
     for batch in batches:
-        summary, _ = reduce_batch(job, batch, batch, total.thresholds, None, large)
+        summary, _ = reduce_batch(job, batch, total.thresholds, None, large)
         total = merge(total, summary)
     return total.compacted()

@@ -1,62 +1,59 @@
 """Turn the summary of all the rows into a `Score`: divide the sums, and fit the recalibration."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import fields, replace
+from collections.abc import Iterator
 from functools import partial
-from math import inf, isclose, isnan, nan
+from math import inf, isclose
 from typing import Any
 
 import numpy as np
 
-from crossent.distributions import Counts, Logits
-from crossent.errors import DistributionError, TableError, parameter
+from crossent.errors import parameter
 from crossent.kernels import compile_from
-from crossent.measures import cross_entropy, entropy
+from crossent.measures import cross_entropy
 from crossent.report import Block
-from crossent.scoring.calibration.miscalibration import Calibration, Sample, measure_calibration
+from crossent.scoring import estimates, slices
+from crossent.scoring.calibration.miscalibration import Calibration
 from crossent.scoring.calibration.recalibration import smoothed
-from crossent.scoring.columns.evidence import check
+from crossent.scoring.charts import loss_histogram, reliability_of_models
+from crossent.scoring.columns import names
+from crossent.scoring.estimates import Sampled, in_unit, unless_nan
 from crossent.scoring.job import Job
-from crossent.scoring.metrics import GROUP_METRICS, METRICS, probabilities_of
-from crossent.scoring.reader import Forecast
-from crossent.scoring.report import loss_histogram, reliability_diagram, report
-from crossent.scoring.result import Columns, Comparison, Score, Slice, WorstRow
+from crossent.scoring.metrics import METRICS, judged_outcome
+from crossent.scoring.report import Context, report
+from crossent.scoring.result import Columns, Comparison, Score, WorstRow
 from crossent.scoring.summary import Summary
-from crossent.stats.intervals import Estimate, Floats, Interval, from_clusters, from_rows
-from crossent.stats.mergeable import NamedSums
 from crossent.units import Unit
 
 # Two classes are suspected of being swapped when 1 − p would save this share of the loss.
 _SWAP_SAVING = 0.1
 # From this many rows, perfect accuracy suggests that the labels are the model's own predictions.
 _SUSPICIOUSLY_PERFECT_ROWS = 100
+_MODEL_COLUMN = r"(model|forecaster)( (name|id))?"
 
 
 @compile_from(inf)
 def finalize(job: Job, summary: Summary, unit: Unit) -> Score:
     """The result of a job, from the merged summary of all its rows."""
-    _check_not_empty(job, summary)
-    readers = zip(
-        (job.model, job.against),
-        (summary.evidence, summary.against_evidence),
-        job.offers,
-        strict=False,
-    )
-    for reader, evidence, offer in readers:
-        if reader:
-            check(reader.layout, evidence, offer)
-    classes = job.model.layout.classes.names
-    loss, difference, clusters = _estimates(job, summary)
-    baseline = _baseline(job, summary.by_class)
-    possible = summary.possible
-    possible_loss = possible["loss"] / possible["weight"] if possible["weight"] else None
-    calibration, charts, warnings = None, list[Block](), list[str]()
+    estimates.check_rows(job, summary)
+    classes = job.model.layout.classes
+    loss, baseline = estimates.mean_loss(job, summary), estimates.baseline(job, summary)
+    possible_loss = estimates.possible_loss(summary)
+    calibration, charts, warnings, ece = None, list[Block](), list[str](), None
     if job.has_distributions:
-        sample = Sample.of(summary.sample, possible_loss or 0.0)
-        calibration, charts, warnings = _from_sample(job, sample, loss.mean, unit)
-        warnings[:0] = _label_warnings(job, summary)
-    worst = _worst_rows(summary, classes if job.has_distributions else (), unit)
-    interval = _interval(loss, unit)
+        sampled = Sampled.of(job.model, summary)
+        calibration, charts = _from_sample(job, summary, sampled, unit)
+        warnings = [*_label_warnings(job, summary), *_model_warnings(job, sampled, unit)]
+        ece = summary.calibration_error.value
+    worst = _worst_rows(summary, classes.names if job.has_distributions else (), unit)
+    auc, average_precision = summary.discrimination.areas()
+    context = Context(
+        job.model.table.name,
+        job.models[0].name,
+        charts,
+        judged_outcome(classes),
+        tuple(grouping.title for grouping in job.by),
+        _model_column(job),
+    )
     # Only a density can be over 1, and so have a loss below 0.
     least = -inf if job.options.log_likelihood else 0.0
     means: dict[str, Any] = {
@@ -73,16 +70,20 @@ def finalize(job: Job, summary: Summary, unit: Unit) -> Score:
         excluded_rows=summary.excluded_rows + job.excluded_rows,
         missing_rows=summary.missing_rows + job.missing_rows,
         rescaled_rows=summary.rescaled_rows,
-        classes=classes,
+        classes=classes.names,
         columns=_columns(job),
         cross_entropy=unit.convert(loss.mean),
-        standard_error=_unless_nan(unit.convert(loss.standard_error)),
-        interval=interval and (max(interval[0], least), interval[1]),
-        clusters=clusters,
+        standard_error=unless_nan(unit.convert(loss.standard_error)),
+        interval=in_unit(loss.interval, unit, least),
+        interval_reason=loss.reason,
+        clusters=estimates.count_clusters(summary),
         perplexity=perplexity,
         baseline=baseline and unit.convert(baseline),
         skill=1 - loss.mean / baseline if baseline else None,
         **means,
+        auc=auc,
+        average_precision=average_precision,
+        ece=ece,
         entropy=unit.convert(summary.mean("entropy")) if job.options.true_probabilities else None,
         kl=unit.convert(summary.mean("kl")) if job.options.true_probabilities else None,
         clip=job.clip,
@@ -90,87 +91,35 @@ def finalize(job: Job, summary: Summary, unit: Unit) -> Score:
         first_impossible_rows=tuple(row.row for row in worst if row.surprise == inf),
         cross_entropy_of_possible_rows=possible_loss and unit.convert(possible_loss),
         calibration=calibration,
-        per_class=_per_class(job, summary, unit),
-        groups=_groups(summary, unit),
+        per_class=slices.per_class(job, summary, unit),
+        groups=slices.groups(job, summary, unit),
         worst_rows=worst,
-        against=_comparison(job, summary, difference, unit) if difference else None,
+        against=_comparison(job, summary, unit) if job.against else None,
         warnings=tuple(warnings),
-        _report=partial(report, charts=charts),
+        failures=(),
+        _report=partial(report, context=context),
     )
 
 
 def _from_sample(
-    job: Job, sample: Sample, loss: float, unit: Unit
-) -> tuple[Calibration, list[Block], list[str]]:
-    """The calibration, the charts, and any warnings about the model."""
-    classes = job.model.layout.classes.names
-    q = probabilities_of(Forecast(sample.forecast, job.model.logits))
-    forecast = Logits(sample.forecast) if job.model.logits else q
-    calibration, held_out = measure_calibration(sample, forecast, classes, loss)
-    calibration = replace(
-        calibration,
-        miscalibration=unit.convert(calibration.miscalibration),
-        after=unit.convert(calibration.after),
-    )
-    charts: list[Block] = [
-        reliability_diagram(sample, q, held_out, classes),
-        loss_histogram(sample, unit),
-    ]
-    return calibration, charts, [*_model_warnings(job, sample, q, unit)]
-
-
-def _baseline(job: Job, sums: NamedSums) -> float | None:
-    if job.options.multilabel:
-        counts = np.c_[sums["yes"], (sums["weight"] - sums["yes"]).clip(0)]
-        return float(np.mean(entropy(Counts(counts))))
-    return entropy(Counts(sums["weight"])) if sums else None
-
-
-def _per_class(job: Job, summary: Summary, unit: Unit) -> tuple[Slice, ...]:
-    classes, sums = job.model.layout.classes.names, summary.by_class
-    total = summary.totals["loss"] * (len(classes) if job.options.multilabel else 1)
-    return tuple(_slices(classes, sums, total, unit)) if sums else ()
-
-
-def _check_not_empty(job: Job, summary: Summary) -> None:
-    name = job.model.table.name
-    if summary.excluded_rows == summary.rows_read:
-        conditions = " and ".join(job.where.texts)
-        raise TableError(f"none of the {summary.rows_read:,} rows of {name} has {conditions}")
-    if not summary.rows and (summary.missing_rows or job.options.log_likelihood):
-        raise TableError(f"no row of {name} has both an outcome and a forecast")
-    if not summary.rows:
-        raise TableError(
-            f"none of the {summary.unscored_rows:,} rows of {job.model.table.name} has an outcome "
-            f"in {job.model.layout.truth}. If the outcomes are in another file, add "
-            + parameter("truth", "FILE")
-        )
-    if not summary.totals["weight"]:
-        raise DistributionError(f"every weight in {job.extras['weight']!r} is 0")
-
-
-def _estimates(job: Job, summary: Summary) -> tuple[Estimate, Estimate | None, int | None]:
-    """The mean loss, its difference from the other model's, and the number of clusters."""
-    means = {"loss": summary.mean("loss")}
+    job: Job, summary: Summary, sampled: Sampled, unit: Unit
+) -> tuple[Calibration, list[Block]]:
+    """The calibration and the charts. Reliability is beside the other model's, if there is one."""
+    calibration, held_out = estimates.calibrate(job.model, summary, sampled, unit)
+    lines = {"this model": (job.model, sampled)}
     if job.against:
-        means["difference"] = means["loss"] - summary.mean("against_loss")
-    if summary.by_cluster.pieces:
-        keys, sums = summary.by_cluster.totals()
-        found = {name: from_clusters(means[name], sums["weight"], sums[name]) for name in means}
-        return found["loss"], found.get("difference"), len(keys)
-    rows, weight = summary.rows - summary.zero_weight_rows, summary.totals["weight"]
-    moments = {"loss": summary.moments, "difference": summary.difference_moments}
-    found = {name: from_rows(means[name], weight, moments[name], rows) for name in means}
-    return found["loss"], found.get("difference"), None
+        lines["the other"] = job.against, Sampled.of(job.against, summary.others[0])
+    elif calibration.verdict != "unknown":
+        lines["recalibrated"] = job.model, Sampled(sampled.sample, held_out)
+    return calibration, [reliability_of_models(lines), loss_histogram(sampled.sample, unit)]
 
 
-def _unless_nan(value: float) -> float | None:
-    return None if isnan(value) else float(value)
-
-
-def _interval(estimate: Estimate, unit: Unit) -> Interval | None:
-    ends = estimate.interval
-    return ends and (float(unit.convert(ends[0])), float(unit.convert(ends[1])))
+def _model_column(job: Job) -> str | None:
+    """A column whose name says that the rows are by several models, unless `where` picks one."""
+    columns = (c for c in job.model.table.columns if names.follows(_MODEL_COLUMN, c))
+    return next(
+        (c for c in columns if c not in (*job.where.columns, *job.model.layout.columns)), None
+    )
 
 
 def _columns(job: Job) -> Columns:
@@ -190,36 +139,9 @@ def _columns(job: Job) -> Columns:
         multilabel=job.options.multilabel,
         log_likelihood=layout.model.form == "likelihood",
         where=job.options.where.texts,
+        by=", ".join(grouping.title for grouping in job.by) or None,
         **job.extras,
     )
-
-
-def _slices(names: Sequence[str], sums: NamedSums, total_loss: float, unit: Unit) -> list[Slice]:
-    """A slice for each name. There may be a million, so each attribute is computed as a column."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        means = {name: values / sums["weight"] for name, values in sums.items()}
-        loss = means["loss"] / np.log(unit.base)
-        figures = {
-            "cross_entropy": loss,
-            "share": sums["loss"] / (total_loss if 0 < total_loss < inf else nan),
-            "difference": loss - means.get("against_loss", nan) / np.log(unit.base),
-            **{metric.name: means.get(metric.name, loss * nan) for metric in GROUP_METRICS},
-        }
-    columns: dict[str, Any] = {
-        "name": names,
-        "rows": [int(rows) if rows.is_integer() else rows for rows in sums["rows"].tolist()],
-        **{name: map(_unless_nan, values.tolist()) for name, values in figures.items()},
-    }
-    return list(map(Slice, *(columns[field.name] for field in fields(Slice))))
-
-
-def _groups(summary: Summary, unit: Unit) -> tuple[Slice, ...]:
-    """The groups, in the order of their names."""
-    if not summary.by_group.pieces:
-        return ()
-    names, sums = summary.by_group.totals()
-    groups = _slices(names.to_pylist(), sums, summary.totals["loss"], unit)
-    return tuple(sorted((group for group in groups if group.rows), key=lambda group: group.name))
 
 
 def _worst_rows(summary: Summary, classes: tuple[str, ...], unit: Unit) -> tuple[WorstRow, ...]:
@@ -240,18 +162,18 @@ def _worst_rows(summary: Summary, classes: tuple[str, ...], unit: Unit) -> tuple
     )
 
 
-def _comparison(job: Job, summary: Summary, difference: Estimate, unit: Unit) -> Comparison:
-    assert job.against is not None
-    same_table = job.against.table is job.model.table
+def _comparison(job: Job, summary: Summary, unit: Unit) -> Comparison:
+    difference, other = estimates.difference(job, summary), summary.others[0]
     return Comparison(
-        name=str(job.against.layout.model) if same_table else job.against.table.name,
-        cross_entropy=unit.convert(summary.mean("against_loss")),
-        difference=_unless_nan(unit.convert(difference.mean)),
-        standard_error=_unless_nan(unit.convert(difference.standard_error)),
-        interval=_interval(difference, unit),
+        name=job.models[1].name,
+        cross_entropy=unit.convert(other.mean("loss")),
+        difference=unless_nan(unit.convert(difference.mean)),
+        standard_error=unless_nan(unit.convert(difference.standard_error)),
+        interval=in_unit(difference.interval, unit),
+        interval_reason=difference.reason,
         wins=summary.wins,
         defeats=summary.defeats,
-        impossible_rows=summary.against_impossible_rows,
+        impossible_rows=other.impossible_rows,
     )
 
 
@@ -264,11 +186,12 @@ def _label_warnings(job: Job, summary: Summary) -> Iterator[str]:
         yield f"{truth} is the likeliest class in every row. Is it the model's own pick?"
 
 
-def _model_warnings(job: Job, sample: Sample, q: Floats, unit: Unit) -> Iterator[str]:
-    layout = job.model.layout
+def _model_warnings(job: Job, sampled: Sampled, unit: Unit) -> Iterator[str]:
+    layout, (sample, q) = job.model.layout, sampled
     if job.doubtful_logits:
         trait = "lie from 0 to 1" if layout.outcome else "sum to 1"
-        yield f"these values {trait}, as probabilities do, but --logits was given."
+        given = parameter("logits", True) + " was given."
+        yield f"these values {trait}, as probabilities do, but " + given
     if len(layout.classes) == 2:
         q = smoothed(q)
         loss, swapped = (sample.mean(cross_entropy(sample.truth, each)) for each in (q, q[:, ::-1]))

@@ -14,6 +14,7 @@ from crossent.distributions import Rows
 from crossent.kernels import Labels, Operations, Value, per_row
 from crossent.kernels.formulas import statistics
 from crossent.kernels.formulas.probabilities import normalise
+from crossent.scoring.columns.classes import Classes
 from crossent.scoring.reader import Forecast, Truth, as_two_classes
 from crossent.stats.intervals import Floats
 
@@ -47,16 +48,16 @@ METRICS = (
     ),
     Metric("brier", "Brier score", "the mean squared error of the probabilities"),
 )
-"""The metrics besides the loss itself, in the order in which `_metrics_kernel` returns them."""
+"""The metrics that `_metrics_kernel` returns, in this order, after the loss and the confidence."""
 
 GROUP_METRICS = tuple(metric for metric in METRICS if metric.by_group)
 
 
-@per_row(outputs=1 + len(METRICS))
+@per_row(outputs=2 + len(METRICS))
 def _metrics_kernel(
     xp: Operations, truth: Labels | Rows, model: Rows, max_loss: Value | None
 ) -> tuple[Value, ...]:
-    """One row's loss in nats, and then its `METRICS`.
+    """One row's loss in nats, the probability of its likeliest class, and then its `METRICS`.
 
     Large files compile this, so it may use only `+ - * /`, comparisons and the methods of `xp`.
     For a square root, write `xp.exp(xp.log(x) / 2)`.
@@ -73,18 +74,20 @@ def _metrics_kernel(
     def terms(p: Value, value: Value) -> tuple[Value, ...]:
         """What one class adds to each sum. `p` is its true probability, and `q` the model's."""
         q, is_top = forecast.probability(value), xp.where(value == top, 1.0, 0.0)
-        return is_top, is_top * p, (q - p) * (q - p)
+        return is_top, is_top * q, is_top * p, (q - p) * (q - p)
 
-    ties, hits, squared_error = xp.sum(terms, target, forecast.values)
+    ties, confidence, hits, squared_error = xp.sum(terms, target, forecast.values)
     # Classes that tie for the highest probability share the credit.
-    return loss, hits / ties, squared_error
+    return loss, confidence / ties, hits / ties, squared_error
 
 
 def row_metrics(truth: Truth, forecast: Forecast, clip: float | None) -> dict[str, Floats]:
-    """Each row's `loss` in nats, and each of its `METRICS`, by name."""
+    """Each row's `loss` in nats, the `confidence` in its pick, and its `METRICS`, by name."""
     target = Rows(truth) if truth.ndim == 2 else Labels(truth)
     outputs = _metrics_kernel(target, _as_rows(forecast), -log(clip) if clip else None)
-    metrics = dict(zip(("loss", *(metric.name for metric in METRICS)), outputs, strict=True))
+    metrics = dict(
+        zip(("loss", "confidence", *(metric.name for metric in METRICS)), outputs, strict=True)
+    )
     # With two classes the custom is to count the error of only one of them.
     if forecast.values.shape[1] == 2:
         metrics["brier"] *= 0.5
@@ -113,6 +116,16 @@ def probabilities_of(forecast: Forecast) -> Floats:
 def as_distributions(truth: Truth, classes: int) -> Floats:
     """The truth with shape (rows, classes): labels become one-hot rows."""
     return truth if truth.ndim == 2 else (np.arange(classes)[:, None] == truth).astype(float).T
+
+
+def positive_class(classes: Classes) -> int:
+    """Of two classes, the one that charts, ECE and average precision are of: yes, or the second."""
+    return 1 if classes.yes is None else classes.yes
+
+
+def judged_outcome(classes: Classes) -> str:
+    """What the reliability diagram and the ECE judge the probability of."""
+    return classes.names[positive_class(classes)] if len(classes) == 2 else "the pick"
 
 
 def take_per_row(matrix: Floats, columns: NDArray[np.intp]) -> Floats:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from crossent.errors import CrossentError, parameter
 from crossent.literals import is_missing
+from crossent.measures.predictions import check_clip
 from crossent.scoring.columns.classes import counted_out, plain
 from crossent.tables import Batch, Table
 
@@ -87,7 +88,7 @@ class Options:
     log_likelihood: str | None = None
     id: tuple[str, ...] = ()
     weight: str | None = None
-    by: str | None = None
+    by: tuple[str, ...] = ()
     cluster: str | None = None
     where: Where = field(default_factory=Where)
     logits: bool = False
@@ -108,10 +109,7 @@ class Options:
                 + ", which take names and not values. "
                 "Give outcomes that are not in the table with " + parameter("truth")
             )
-        if self.clip is not None and not 0 <= self.clip < 0.5:
-            raise CrossentError(
-                parameter("clip") + f" must be at least 0 and below 0.5, not {self.clip}"
-            )
+        check_clip(self.clip or None)
         if (self.pick is None) != (self.confidence is None):
             raise CrossentError(
                 parameter("pick") + " and " + parameter("confidence") + " go together"
@@ -128,6 +126,11 @@ class Options:
 
     @property
     def extras(self) -> dict[str, str]:
-        """The columns of weights, groups and clusters, by their role."""
-        roles = {"weight": self.weight, "by": self.by, "cluster": self.cluster}
+        """The columns of weights and clusters, by their role."""
+        roles = {"weight": self.weight, "cluster": self.cluster}
         return {role: column for role, column in roles.items() if column is not None}
+
+    @property
+    def reserved(self) -> tuple[str, ...]:
+        """The columns that were named for another job than the truth's or the model's."""
+        return *self.id, *self.by, *self.extras.values()

@@ -2,64 +2,85 @@
 
 from collections.abc import Iterator, Sequence
 from math import inf, log
+from typing import NamedTuple
 
-import numpy as np
-
+from crossent.errors import Message, parameter
 from crossent.report import (
-    MAX_ROWS,
+    Bars,
     Block,
     Figure,
     Figures,
-    Histogram,
     Lead,
-    Line,
-    Lines,
     Note,
     Stack,
+    Subject,
     Table,
     listed,
 )
-from crossent.scoring.calibration.miscalibration import Calibration, Sample
-from crossent.scoring.metrics import GROUP_METRICS, METRICS, Metric, take_per_row
-from crossent.scoring.result import Columns, Comparison, Score, Slice
+from crossent.scoring.metrics import METRICS, Metric
+from crossent.scoring.result import Columns, Comparison, Score
+from crossent.scoring.slices import class_table, group_blocks, percent
 from crossent.scoring.summary import MAX_CLUSTERS
-from crossent.stats.intervals import Floats, Interval
+from crossent.stats.calibration_error import BINS
+from crossent.stats.intervals import Interval
 from crossent.units import BITS, NATS, Percent, Unit, counted, number
 
-_TERMINAL_ROWS = 4
-_RELIABILITY_BINS = 10
-_HISTOGRAM_BINS = 30
 
-_DIAGNOSES = {
-    "overconfident": "The model is overconfident",
-    "underconfident": "The model is underconfident",
-    "biased": "The model expects some classes too often",
-    "distorted": "The probabilities are distorted",
-    "backwards": "The probabilities point the wrong way",
-}
+class Context(NamedTuple):
+    """What a report needs beside the score.
+
+    Attributes:
+        file: The table's name, and `model` the model's.
+        charts: Those of the sampled rows.
+        outcome: What the ECE judges the probability of.
+        by: The title of each column of groups.
+        model_column: A column that seems to name several models.
+    """
+
+    file: str
+    model: str
+    charts: Sequence[Block]
+    outcome: str
+    by: tuple[str, ...]
+    model_column: str | None
 
 
-def report(score: Score, charts: Sequence[Block]) -> Iterator[Block]:
+def report(score: Score, context: Context) -> Iterator[Block]:
     """The whole report. In a terminal, the tables are cut to keep it to one screen."""
-    yield Lead(_lead(score))
+    names = {"File": context.file, "Model": listed(score.columns.prob, 4)}
+    model, other = _short_names(score, context)
+    if score.against:
+        yield Lead(_winner(score, score.against, model, other))
+        yield Subject(names | {"Against": score.against.name}, page_only=True)
+        yield Note(_lead(score))
+    else:
+        yield Lead(_lead(score))
+        yield Subject(names, page_only=True)
     if score.rows_read > score.rows:
         yield Note(_left_out(score))
-    yield from (Note(text, warning=True) for text in score.warnings)
-    yield Figures(_figures(score))
-    yield from map(Note, _findings(score))
+    yield from (Note(text, warning=True) for text in (*score.failures, *score.warnings))
+    yield Figures(_figures(score, context.outcome))
+    yield from map(Note, _findings(score, context))
+    if score.against:
+        losses = {"cross-entropy": [score.cross_entropy, score.against.cross_entropy]}
+        yield Bars("The loss of each model", [model, other], losses, score.unit, page_only=True)
     yield from _decompositions(score)
-    yield from charts
+    yield from context.charts
     if score.per_class:
-        yield _slice_table(score, "label" if score.columns.multilabel else "class", score.per_class)
+        yield class_table(score)
     if score.groups:
-        yield _slice_table(score, score.columns.by or "", score.groups)
+        yield from group_blocks(score, context.by)
     if score.worst_rows:
         yield _worst_rows_table(score)
-    yield Note(" ".join(_method(score)))
+    yield Note(" ".join(_method(score)) + " " + independence(score.clusters, score.columns.cluster))
+
+
+def _unit(score: Score) -> Unit:
+    return BITS if score.unit == BITS.name else NATS
 
 
 def _amount(score: Score, value: float) -> str:
-    return (BITS if score.unit == BITS.name else NATS).amount(value)
+    return _unit(score).amount(value)
 
 
 def _in_other_unit(score: Score) -> str:
@@ -101,7 +122,7 @@ def _left_out(score: Score) -> str:
     return f"Of {counted(score.rows_read, 'row')} read, {score.rows:,} scored. Left out: {counts}."
 
 
-def _figures(score: Score) -> list[Figure]:
+def _figures(score: Score, outcome: str) -> list[Figure]:
     span = f"; {_interval_text(score.interval)} {score.unit}" if score.interval else ""
     skill = "n/a" if score.skill is None else "-∞" if score.skill == -inf else Percent(score.skill)
     figures = [
@@ -124,6 +145,12 @@ def _figures(score: Score) -> list[Figure]:
             ),
             *(_metric_figure(metric, getattr(score, metric.name)) for metric in METRICS),
         ]
+    if score.auc is not None and score.average_precision is not None:
+        detail = f"average precision for {outcome} is {number(score.average_precision)}"
+        figures.append(Figure("AUC", number(score.auc), detail))
+    if score.ece is not None:
+        detail = f"the mean gap in {BINS} equal-width bins of the probability of {outcome}"
+        figures.append(Figure("ECE", number(score.ece), detail))
     if score.margin is not None:
         figures.append(
             Figure("Margin", str(Percent(score.margin)), "the bookmaker's, removed in proportion")
@@ -141,13 +168,20 @@ def _metric_figure(metric: Metric, value: float) -> Figure:
     return Figure(metric.label, text, metric.description)
 
 
-def _findings(score: Score) -> Iterator[str]:
-    if score.impossible_rows:
-        yield _impossible(score)
-    if score.calibration:
-        yield _calibration(score, score.calibration)
+def _findings(score: Score, context: Context) -> Iterator[str]:
     if score.against:
         yield _comparison(score, score.against)
+    if score.impossible_rows:
+        yield _impossible(score)
+    reasons = score.interval_reason, score.against.interval_reason if score.against else None
+    yield from dict.fromkeys(filter(None, reasons))
+    if score.calibration:
+        yield score.calibration.sentence(_unit(score).amount)
+    if column := context.model_column:
+        yield (
+            f"These figures pool the rows of every {column}. To rank them on the rows that they "
+            "have in common, use crossent compare with " + parameter("model_column", column) + "."
+        )
 
 
 def _impossible(score: Score) -> str:
@@ -159,99 +193,55 @@ def _impossible(score: Score) -> str:
     return text if others is None else f"{text} Over the others it is {_amount(score, others)}."
 
 
-def _calibration(score: Score, calibration: Calibration) -> str:
-    saving, after = (_amount(score, x) for x in (calibration.miscalibration, calibration.after))
-    if calibration.verdict == "unknown":
-        return "There are too few rows to judge calibration."
-    if calibration.verdict == "calibrated":
-        return (
-            f"The model looks well calibrated: recalibration would save {saving} and leave {after}."
-        )
-    diagnosis = _DIAGNOSES[calibration.verdict]
-    temperature = calibration.recalibration.temperature
-    # A probability of 0 is overconfident at any temperature.
-    if calibration.verdict == "underconfident" or (
-        calibration.verdict == "overconfident" and temperature > 1.07
-    ):
-        diagnosis += f" (temperature {temperature:.3g})"
-    if score.impossible_rows:
-        return f"{diagnosis}: recalibration, which never gives 0, would leave {after}."
-    share = Percent(calibration.miscalibration / score.cross_entropy)
-    return (
-        f"{diagnosis}: miscalibration costs {saving}, {share} of the loss, "
-        f"and recalibration would leave {after}."
-    )
+def _short_names(score: Score, context: Context) -> tuple[str, str]:
+    """What a sentence calls the two models: each by its file or its one column, if it has one."""
+    used, other = score.columns, score.against.name if score.against else ""
+    is_unnamed = context.model == "the data" or (context.model != context.file and used.prob[1:])
+    is_list = used.against_prob[1:] and other == listed(used.against_prob)
+    return "this model" if is_unnamed else context.model, "the other model" if is_list else other
+
+
+def _winner(score: Score, against: Comparison, model: str, other: str) -> str:
+    """The conclusion of a comparison, which names the better model first."""
+    if against.difference is None:
+        return f"Both {model} and {other} gave probability 0 to something that happened."
+    losses = [(score.cross_entropy, model), (against.cross_entropy, other)]
+    (low, better), (high, worse) = sorted(losses, key=lambda each: each[0])
+    figures = f"{_amount(score, low)} against {number(high)}"
+    if against.interval is None or against.interval[0] <= 0 <= against.interval[1]:
+        return f"The rows cannot tell {better} from {worse}: {figures}."
+    return f"{better} is better than {worse}: {figures}."
 
 
 def _comparison(score: Score, against: Comparison) -> str:
-    name = f"{against.name} ({_amount(score, against.cross_entropy)})"
     rows = f"It wins in {counted(against.wins, 'row')} and loses in {number(against.defeats)}."
     if against.difference is None:
-        return f"{name} also gave probability 0 to what happened; --clip lets you compare. {rows}"
+        return "Both losses are infinite; " + parameter("clip") + f" lets you compare. {rows}"
     if abs(against.difference) == inf:
         side = "better" if against.difference < 0 else "worse"
-        return f"It is infinitely {side} than {name}. {rows}"
-    if against.interval is None or against.interval[0] <= 0 <= against.interval[1]:
-        conclusion = "The rows cannot tell it apart from"
-    else:
-        conclusion = "It is better than" if against.difference < 0 else "It is worse than"
+        return f"This model is infinitely {side} than {against.name}. {rows}"
     span = f", {_interval_text(against.interval)}" if against.interval else ""
-    return (
-        f"{conclusion} {name}: the difference is {_amount(score, against.difference)}{span}. {rows}"
-    )
+    gap = _amount(score, against.difference)
+    return f"This model's loss less that of {against.name} is {gap}{span}. {rows}"
 
 
 def _decompositions(score: Score) -> Iterator[Stack]:
-    if (calibration := score.calibration) is None:
-        return
-    yield Stack(
-        "The split of the loss",
-        {
-            "left after recalibration": calibration.after,
-            "miscalibration": calibration.miscalibration,
-        },
-        score.unit,
-        caption="Measured on rows that the recalibration was not fitted to. "
-        "A better model could still reduce what is left.",
-        page_only=True,
-    )
+    calibration = score.calibration
+    if calibration and calibration.verdict != "unknown":
+        yield Stack(
+            "The split of the loss",
+            {
+                "left after recalibration": calibration.after,
+                "miscalibration": calibration.miscalibration,
+            },
+            score.unit,
+            caption="Measured on rows that the recalibration was not fitted to. "
+            "A better model could still reduce what is left.",
+            page_only=True,
+        )
     if score.entropy is not None and score.kl is not None:
         parts = {"entropy": score.entropy, "KL divergence": score.kl}
         yield Stack("Cross-entropy = entropy + KL", parts, score.unit, page_only=True)
-
-
-def _percent(share: float | None) -> Percent | None:
-    return None if share is None else Percent(share)
-
-
-def _metric_cell(metric: Metric, value: float | None) -> float | None:
-    return _percent(value) if metric.percent else value
-
-
-def _slice_table(score: Score, kind: str, slices: Sequence[Slice]) -> Table:
-    """Classes or groups, the costliest per row first."""
-    ranked = sorted(slices, key=lambda each: -(each.cross_entropy or 0))
-    metrics = () if score.columns.log_likelihood else GROUP_METRICS
-    columns = [kind, "rows", score.unit, *(m.name for m in metrics), "share of loss"]
-    rows: list[list[object]] = [
-        [
-            each.name or "(empty)",
-            round(each.rows),
-            each.cross_entropy,
-            *(_metric_cell(m, getattr(each, m.name)) for m in metrics),
-            _percent(each.share),
-            *(_difference_and_winner(each.difference) if score.against else ()),
-        ]
-        for each in ranked[:MAX_ROWS]
-    ]
-    columns += ["difference", "winner"] if score.against else []
-    shown = len(rows) if len(rows) <= _TERMINAL_ROWS + 1 else _TERMINAL_ROWS
-    return Table(f"Loss by {kind}", columns, rows, shown, bars=score.unit, total=len(ranked))
-
-
-def _difference_and_winner(difference: float | None) -> tuple[float | None, str]:
-    winner = "" if not difference else "this model" if difference < 0 else "the rival"
-    return difference, winner
 
 
 def _worst_rows_table(score: Score) -> Table:
@@ -266,7 +256,7 @@ def _worst_rows_table(score: Score) -> Table:
             w.probability,
             w.pick,
             w.surprise,
-            _percent(w.share),
+            percent(w.share),
         ]
         for w in worst
     ]
@@ -276,7 +266,7 @@ def _worst_rows_table(score: Score) -> Table:
     # Multi-label rows have no pick, and log-likelihoods no label either.
     shown = [i for i in range(len(columns)) if any(row[i] not in (None, "") for row in rows)]
     cells = [[row[i] for i in shown] for row in rows]
-    return Table(title + total, [columns[i] for i in shown], cells, terminal_rows=3)
+    return Table(title + total, [columns[i] for i in shown], cells, terminal_rows=2)
 
 
 def _method(score: Score) -> Iterator[str]:
@@ -286,23 +276,27 @@ def _method(score: Score) -> Iterator[str]:
         yield f"Model: {used.prob[0]}, read as the natural logarithm of the likelihood."
     else:
         yield f"Truth: {listed(used.label)}."
-        yield f"Model: {_model(used.prob, used.outcome, used.logits)}{_form(used)}."
+        yield f"Model: {described(listed(used.prob), used.outcome, used.logits)}{_form(used)}."
     if used.class_column:
         yield f"Long form: a row for each {used.id} and {used.class_column}."
     if used.against_prob:
-        yield f"Rival: {_model(used.against_prob, used.against_outcome, used.logits)}."
+        yield f"Against: {described(listed(used.against_prob), used.against_outcome, used.logits)}."
     if used.weight:
         yield f"Weights: {used.weight}."
     if score.clip:
         yield f"Probabilities were clipped at {score.clip:g}."
     if score.rescaled_rows:
         yield f"Rescaled to sum to 1 after rounding: {counted(score.rescaled_rows, 'row')}."
-    if score.clusters is None:
-        yield "Intervals take rows as independent; --cluster groups those that are not."
-    else:
-        # Near the limit, the count may be that of the pools into which clusters were hashed.
-        count = "" if score.clusters > MAX_CLUSTERS * 0.6 else f"{score.clusters:,} "
-        yield f"Intervals take the {count}clusters in {used.cluster} as independent."
+
+
+def independence(clusters: int | None, column: str | None) -> Message:
+    """What the intervals assume."""
+    if clusters is None:
+        advice = parameter("cluster") + " groups those that are not."
+        return "Intervals take rows as independent; " + advice
+    # Near the limit, the count may be that of the pools into which clusters were hashed.
+    count = "" if clusters > MAX_CLUSTERS * 0.6 else f"{clusters:,} "
+    return Message.of(f"Intervals take the {count}clusters in {column} as independent.")
 
 
 def _form(used: Columns) -> str:
@@ -313,61 +307,8 @@ def _form(used: Columns) -> str:
     return ", read as decimal odds" if used.odds else ""
 
 
-def _model(columns: Sequence[str], outcome: str | None, logits: bool) -> str:
+def described(columns: str, outcome: str | None, logits: bool) -> str:
+    """A model's columns, and how they were read."""
     if outcome is not None:
-        return f"{columns[0]}, read as the {'log-odds' if logits else 'probability'} of {outcome}"
-    return listed(columns) + (", read as logits" if logits else "")
-
-
-def reliability_diagram(
-    sample: Sample, q: Floats, recalibrated: Floats, classes: tuple[str, ...]
-) -> Lines:
-    """Observed frequency by forecast: of the second of two classes, or else of the likeliest."""
-    binary = len(classes) == 2
-    lines = []
-    for label, probabilities in (("the model", q), ("recalibrated", recalibrated)):
-        chosen = np.ones(len(q), np.intp) if binary else probabilities.argmax(axis=1)
-        lines.append(
-            _reliability_curve(
-                label,
-                take_per_row(probabilities, chosen),
-                take_per_row(sample.truth, chosen),
-                sample,
-            )
-        )
-    return Lines(
-        "Reliability",
-        lines,
-        x_label=f"probability given to {classes[1] if binary else 'the pick'}",
-        y_label="how often it happened",
-        diagonal="calibrated",
-        caption="Below the diagonal, things happen less often than the model says. "
-        "Larger points stand for more rows.",
-    )
-
-
-def _reliability_curve(label: str, predicted: Floats, observed: Floats, sample: Sample) -> Line:
-    bins = np.minimum(predicted * _RELIABILITY_BINS + 1e-9, _RELIABILITY_BINS - 1).astype(np.intp)
-    weight, x, y = (np.bincount(bins, sample.weight * each) for each in (1, predicted, observed))
-    # A point that rests on a row or two says nothing, unless all the others do too.
-    used = np.bincount(bins) >= np.clip(len(bins) // 50, 1, 5)
-    weight, x, y = weight[used], x[used], y[used]
-    return Line(label, (x / weight).tolist(), (y / weight).tolist(), weight.tolist())
-
-
-def loss_histogram(sample: Sample, unit: Unit) -> Histogram:
-    """The distribution of the rows' losses. A few extreme ones share the last bar."""
-    finite = sample.loss < np.inf
-    losses, copies = sample.loss[finite] / np.log(unit.base), sample.copies[finite]
-    top = 1.0
-    if losses.any():
-        top = np.quantile(losses, 0.995, weights=copies, method="inverted_cdf") or losses.max()
-    edges = np.linspace(0, top, _HISTOGRAM_BINS + 1)
-    counts, _ = np.histogram(np.minimum(losses, top), edges, weights=copies)
-    return Histogram(
-        "The spread of surprise",
-        edges.tolist(),
-        counts.round().astype(int).tolist(),
-        x_label=f"surprise ({unit.name})",
-        caption="Cross-entropy is the mean of these. The last bar has all larger finite values.",
-    )
+        return f"{columns}, read as the {'log-odds' if logits else 'probability'} of {outcome}"
+    return columns + (", read as logits" if logits else "")

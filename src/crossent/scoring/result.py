@@ -23,6 +23,13 @@ class Slice:
         accuracy: How often their likeliest class happened.
         share: Their part of the total loss, from 0 to 1. None if the total is 0 or infinite.
         difference: Their cross-entropy minus the other model's. None without a comparison.
+        values: A group's value in each column of `by`. From here on, only groups have figures.
+        baseline: The cross-entropy of always predicting the group's own class frequencies.
+        skill: 1 − `cross_entropy` / `baseline`. None if only one class happened.
+        interval: The 95% confidence interval of the cross-entropy.
+        interval_reason: Why there is no interval, if there is none.
+        difference_interval: That of the difference. All the groups' cover together 95% of the
+            time, and a winner is named only where it does not hold 0.
     """
 
     name: str
@@ -31,6 +38,12 @@ class Slice:
     accuracy: float | None
     share: float | None
     difference: float | None
+    values: tuple[str, ...] = ()
+    baseline: float | None = None
+    skill: float | None = None
+    interval: Interval | None = None
+    interval_reason: str | None = None
+    difference_interval: Interval | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +81,7 @@ class Comparison:
             better. None if both are infinite.
         standard_error: That of the difference, paired row by row.
         interval: The difference's 95% confidence interval.
+        interval_reason: Why there is no interval, if there is none.
         wins: The rows in which this model has the lower loss.
         defeats: The rows in which it has the higher.
         impossible_rows: The rows in which the other model gave probability 0 to what happened.
@@ -78,6 +92,7 @@ class Comparison:
     difference: float | None
     standard_error: float | None
     interval: Interval | None
+    interval_reason: str | None
     wins: int
     defeats: int
     impossible_rows: int
@@ -95,7 +110,7 @@ class Columns:
         id: The column of ids, or the names of several with commas between.
         class_column: In the long form, the column of each row's class.
         weight: The column of sample weights.
-        by: The column of groups.
+        by: The column of groups, or the names of several with commas between.
         cluster: The column of clusters.
         against_prob: The other model's columns.
         against_outcome: As `outcome`, for the other model.
@@ -147,13 +162,19 @@ class Score(Result):
         columns: How the table was read.
         cross_entropy: The mean loss, −Σ p log q for a row with truth p and forecast q.
         standard_error: That of the cross-entropy.
-        interval: The 95% confidence interval of the cross-entropy, by Student's t.
+        interval: The 95% confidence interval of the cross-entropy: Student's, widened for skew.
+        interval_reason: Why there is no interval, if there is none.
         clusters: How many clusters the interval rests on, or None if it rests on rows.
         perplexity: e to the power of the cross-entropy in nats.
         baseline: The cross-entropy of always predicting the class frequencies.
         skill: 1 − `cross_entropy` / `baseline`. None if only one class happened.
         accuracy: How often the likeliest class happened. Classes that tie share the credit.
         brier: The mean of Σ (q − p)² over the classes; halved for two, as in scikit-learn.
+        auc: With two classes, the area under the ROC curve. None if only one happened.
+        average_precision: With two classes, that of yes, or else of the second, as scikit-learn
+            defines it.
+        ece: The expected calibration error: the mean gap between forecast and frequency, in 10 bins
+            of equal width. With two classes it is of that same class, and with more of the pick.
         entropy: With `true_probabilities`, the mean entropy of the truth.
         kl: With `true_probabilities`, the mean KL(p ‖ q), which is the rest of the loss.
         margin: With `odds`, how far the chances that they imply sum over 1, on average.
@@ -164,10 +185,12 @@ class Score(Result):
         calibration: How much of the loss a recalibration would save. None for multi-label rows
             and log-likelihoods.
         per_class: The figures of each class or label, in the order of `classes`.
-        groups: The figures of each group of `by`, in the order of their names.
+        groups: The figures of each group of `by`, by name. Dates, numbers and bins are in their
+            own order.
         worst_rows: Up to 20 rows that add most to the loss, the costliest first.
         against: The comparison with another model, if one was given.
         warnings: Signs that the table was misread.
+        failures: A sentence for each gate that failed, of `fail_above` and `fail_if_worse`.
         losses: With `rows=True`, each row's loss, and NaN where it was left out: a Series if the
             data is from pandas, or else an array. It is not in the JSON.
 
@@ -194,12 +217,16 @@ class Score(Result):
     cross_entropy: float
     standard_error: float | None
     interval: Interval | None
+    interval_reason: str | None
     clusters: int | None
     perplexity: float
     baseline: float | None
     skill: float | None
     accuracy: float | None
     brier: float | None
+    auc: float | None
+    average_precision: float | None
+    ece: float | None
     entropy: float | None
     kl: float | None
     margin: float | None
@@ -213,6 +240,7 @@ class Score(Result):
     worst_rows: tuple[WorstRow, ...]
     against: Comparison | None
     warnings: tuple[str, ...]
+    failures: tuple[str, ...]
     # `finalize` supplies the report, as its charts need sampled rows that the score does not keep.
     _report: Callable[["Score"], Iterable[Block]] = field(compare=False)
     losses: Any = field(default=None, compare=False)

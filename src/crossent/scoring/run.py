@@ -14,6 +14,7 @@ from crossent.errors import CrossentError, TableError, parameter
 from crossent.kernels import compile_from
 from crossent.scoring.batch import ScoredBatch, Selection, row_records, score_batch
 from crossent.scoring.job import Job
+from crossent.scoring.stacking import score_stacked
 from crossent.scoring.summary import Summary, Thresholds, summarise
 from crossent.tables import Batch
 from crossent.units import NATS, Unit
@@ -37,12 +38,12 @@ def run(
     """The summary of all the rows. `write` is given their records, and `progress` their count."""
     total, large = Summary(), is_large(job)
 
-    def submit(pool: ThreadPoolExecutor, batches: tuple[Batch, Batch]) -> Future[Reduced]:
-        return pool.submit(reduce_batch, job, *batches, total.thresholds, write and unit, large)
+    def submit(pool: ThreadPoolExecutor, batch: Batch) -> Future[Reduced]:
+        return pool.submit(reduce_batch, job, batch, total.thresholds, write and unit, large)
 
     threads = min(os.cpu_count() or 1, _MAX_THREADS)
     with ThreadPoolExecutor(threads) as pool:
-        futures = (submit(pool, batches) for batches in job.batches())
+        futures = (submit(pool, batch) for batch in job.batches())
         for summary, records in _in_order(futures, ahead=threads):
             total = merge(total, summary)
             if write:
@@ -54,13 +55,13 @@ def run(
 
 def is_large(job: Job) -> bool:
     """Whether the files are large enough to repay loading Numba before their first row."""
-    return sum(map(os.path.getsize, job.model.table.files)) >= _LARGE_FILE_BYTES
+    return sum(map(os.path.getsize, job.table.files)) >= _LARGE_FILE_BYTES
 
 
 def merge(total: Summary, summary: Summary) -> Summary:
     """The sum of two summaries, unless it has too many groups to keep."""
     total += summary
-    if len(total.by_group) > MAX_GROUPS:
+    if len(total.by_group.totals) > MAX_GROUPS:
         problem = parameter("by") + f" gives more than {MAX_GROUPS:,} groups. "
         raise TableError(problem + "Use " + parameter("rows") + " instead")
     return total
@@ -69,7 +70,6 @@ def merge(total: Summary, summary: Summary) -> Summary:
 def reduce_batch(
     job: Job,
     batch: Batch,
-    against_batch: Batch,
     thresholds: Thresholds,
     rows_unit: Unit | None,
     large: bool,
@@ -78,28 +78,29 @@ def reduce_batch(
     compiled = large or batch.rows[-1] * len(job.model.layout.classes) >= _COMPILE_AFTER_VALUES
     with nullcontext() if compiled else compile_from(inf):
         try:
-            summary, scored, selection = _reduce(job, batch, against_batch, thresholds)
+            summary, scored, selection = _reduce(job, batch, thresholds)
         except CrossentError as error:
-            raise _first_error(job, batch, against_batch, error) from None
+            raise _first_error(job, batch, error) from None
     records = None if rows_unit is None else row_records(job, batch, selection, scored, rows_unit)
     return replace(
         summary,
         excluded_rows=selection.excluded,
         unscored_rows=selection.unscored,
         missing_rows=selection.missing,
+        lacking=selection.lacking,
     ), records
 
 
 def _reduce(
-    job: Job, batch: Batch, against_batch: Batch, thresholds: Thresholds
+    job: Job, batch: Batch, thresholds: Thresholds
 ) -> tuple[Summary, ScoredBatch | None, Selection]:
-    scored, selection = score_batch(job, batch, against_batch)
+    scored, selection = (
+        score_stacked(job, job.stacking, batch) if job.stacking else score_batch(job, batch)
+    )
     return Summary() if scored is None else summarise(scored, thresholds), scored, selection
 
 
-def _first_error(
-    job: Job, batch: Batch, against_batch: Batch, error: CrossentError
-) -> CrossentError:
+def _first_error(job: Job, batch: Batch, error: CrossentError) -> CrossentError:
     """The error of the earliest bad row, so that it does not depend on where batches end.
 
     Each check covers the whole batch before the next check starts, so the error that was raised may
@@ -109,7 +110,7 @@ def _first_error(
     while fails - passes > 1:
         rows = (passes + fails) // 2
         try:
-            _reduce(job, batch.slice(0, rows), against_batch.slice(0, rows), Thresholds(inf, inf))
+            _reduce(job, batch.slice(0, rows), Thresholds(inf, inf))
             passes = rows
         except CrossentError as earlier:
             error, fails = earlier, rows

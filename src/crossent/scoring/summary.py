@@ -1,17 +1,22 @@
 """Reduce a scored batch to a summary of bounded size. Summaries merge with `+`."""
 
 from dataclasses import dataclass, field, fields, replace
-from typing import NamedTuple
+from itertools import chain, repeat, zip_longest
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from crossent.errors import TableError
-from crossent.scoring.batch import ScoredBatch
+from crossent.scoring.batch import SLICED, ScoredBatch
 from crossent.scoring.columns.evidence import Evidence, gather
-from crossent.scoring.metrics import GROUP_METRICS, as_distributions
+from crossent.scoring.groups import GroupSums
+from crossent.scoring.metrics import as_distributions, positive_class, probabilities_of
+from crossent.stats.calibration_error import CalibrationError, judged_class
+from crossent.stats.comparison import PairedSums
+from crossent.stats.discrimination import Discrimination
 from crossent.stats.intervals import Floats, Moments
-from crossent.stats.mergeable import NamedSums, Tally, sum_by_code
+from crossent.stats.mergeable import NamedSums, Tally
 from crossent.stats.rankings import Highest, Records, highest
 from crossent.stats.sampling import draw_candidates
 from crossent.tables import Column
@@ -23,14 +28,20 @@ MAX_CLUSTERS = 1 << 16
 # The sample for the calibration and the charts is bounded in rows, and in rows × classes.
 MAX_SAMPLED_ROWS, MAX_SAMPLED_VALUES = 50_000, 2_000_000
 
-_SUMMED_BY_GROUP = {"loss", "against_loss", *(metric.name for metric in GROUP_METRICS)}
-
 
 class Thresholds(NamedTuple):
     """What a row must reach, given the earlier rows, to enter the sample or the worst rows."""
 
     sample: float = 0.0
     worst: float = 0.0
+    others: tuple["Thresholds", ...] = ()
+
+
+class Summaries(tuple["Summary", ...]):
+    """A summary for each of several models. They add model by model."""
+
+    def __add__(self, other: Any) -> "Summaries":
+        return Summaries(a + b for a, b in zip_longest(self, other, fillvalue=Summary()))
 
 
 @dataclass(frozen=True)
@@ -38,15 +49,18 @@ class Summary:
     """All that is kept of some rows. Sums are weighted, and losses are in nats.
 
     Attributes:
-        totals: The `weight`, and the sum of each of `ScoredBatch.metrics`.
+        lacking: For each model, the `missing_rows` for which it has no forecast.
+        totals: The `weight`, the sum of each of `ScoredBatch.metrics`, and any `expected`: the sum
+            of each class's probabilities.
         possible: The `weight` and `loss` of the rows whose loss is finite.
-        by_class: For each class: `rows`, `weight`, `loss`, any `against_loss`, and `GROUP_METRICS`.
-        by_group: The same for each group.
-        by_cluster: For each cluster: `weight`, `loss`, and any `difference` from the other model.
-        moments: For the variance of the mean loss, as `difference_moments` for the difference.
+        by_class: For each class, `ScoredBatch.sums_by`.
+        by_group: The sums of each group.
+        by_cluster: For each cluster: `weight`, and each model's loss under its number.
+        moments: For the variance of the mean loss, as `paired` for the models' differences.
         worst: The rows with the highest weighted loss.
         sample: The candidates for a priority sample, as `Sample.of` takes them.
-        evidence: What may refuse a guessed reading, as `against_evidence` may the other model's.
+        evidence: What may refuse a guessed reading.
+        others: For each further model: its totals, moments, sample and evidence.
     """
 
     rows: int = 0
@@ -56,21 +70,32 @@ class Summary:
     rescaled_rows: int = 0
     impossible_rows: int = 0
     zero_weight_rows: int = 0
-    against_impossible_rows: int = 0
     wins: int = 0
     defeats: int = 0
+    lacking: Any = 0
 
     totals: NamedSums = field(default_factory=NamedSums)
     possible: NamedSums = field(default_factory=NamedSums)
     by_class: NamedSums = field(default_factory=NamedSums)
-    by_group: Tally = field(default_factory=Tally)
+    by_group: GroupSums = field(default_factory=GroupSums)
     by_cluster: Tally = field(default_factory=Tally)
     moments: Moments = field(default_factory=Moments)
-    difference_moments: Moments = field(default_factory=Moments)
+    paired: PairedSums = field(default_factory=PairedSums)
+    discrimination: Discrimination = field(default_factory=Discrimination)
+    calibration_error: CalibrationError = field(default_factory=CalibrationError)
     worst: Highest = field(default_factory=Highest)
     sample: Highest = field(default_factory=Highest)
     evidence: Evidence = field(default_factory=Evidence)
-    against_evidence: Evidence = field(default_factory=Evidence)
+    others: Summaries = field(default_factory=Summaries)
+
+    @classmethod
+    def starting_at(cls, thresholds: Thresholds) -> "Summary":
+        """An empty summary that knows what other rows have reached."""
+        return cls(
+            sample=Highest(threshold=thresholds.sample),
+            worst=Highest(threshold=thresholds.worst),
+            others=Summaries(map(cls.starting_at, thresholds.others)),
+        )
 
     def __add__(self, other: "Summary") -> "Summary":
         return Summary(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
@@ -81,7 +106,13 @@ class Summary:
 
     @property
     def thresholds(self) -> Thresholds:
-        return Thresholds(self.sample.threshold, self.worst.threshold)
+        others = tuple(other.thresholds for other in self.others)
+        return Thresholds(self.sample.threshold, self.worst.threshold, others)
+
+    @property
+    def models(self) -> tuple["Summary", ...]:
+        """The summary of each model."""
+        return self, *self.others
 
     def mean(self, metric: str) -> float:
         """The weighted mean of a metric over all the rows."""
@@ -89,39 +120,72 @@ class Summary:
 
     def compacted(self) -> "Summary":
         """The same summary at its smallest, to send between processes."""
-        names = "by_group", "by_cluster", "worst", "sample"
-        return replace(self, **{name: getattr(self, name).compacted() for name in names})
+        names = "by_group", "by_cluster", "discrimination", "worst", "sample"
+        parts = {name: getattr(self, name).compacted() for name in names}
+        return replace(self, **parts, others=Summaries(map(Summary.compacted, self.others)))
 
 
 def summarise(scored: ScoredBatch, thresholds: Thresholds) -> Summary:
     """Reduce a batch. The `thresholds` only save work."""
-    batch, extras, losses = scored.batch, scored.job.extras, scored.weighted["loss"]
-    weights = np.broadcast_to(1.0, len(batch)) if scored.weights is None else scored.weights
-    summary = _overall(scored, weights)
-    cluster_terms = {"weight": weights, "loss": losses}
-    if scored.job.against:
-        with np.errstate(invalid="ignore"):  # Where both losses are infinite, neither wins.
-            cluster_terms["difference"] = losses - scored.weighted["against_loss"]
-            summary = _with_comparison(summary, scored, cluster_terms["difference"])
-    if "by" in extras:
-        groups = batch[extras["by"]].labels()
-        sums = _group_sums(scored, groups.codes, len(groups.texts))
-        summary = replace(summary, by_group=Tally.of(groups.texts, sums))
+    job, weights = scored.job, _weights(scored)
+    losses = [model.weighted["loss"] for model in (scored, *scored.others)]
+    parts: dict[str, Any] = {"worst": _worst_rows(scored, thresholds.worst)}
     clusters = None
-    if "cluster" in extras:
-        clusters, tally = _cluster_sums(batch[extras["cluster"]], cluster_terms)
-        summary = replace(summary, by_cluster=tally)
-    summary, job = replace(summary, worst=_worst_rows(scored, thresholds.worst)), scored.job
+    if "cluster" in job.extras:
+        terms = {"weight": weights} | {str(model): each for model, each in enumerate(losses)}
+        clusters, parts["by_cluster"] = _cluster_sums(scored.batch[job.extras["cluster"]], terms)
+    if job.by:
+        parts["by_group"] = GroupSums.of(scored, clusters)
+    if scored.others:
+        reached = chain(thresholds.others, repeat(Thresholds()))
+        parts |= {
+            "others": Summaries(map(_of_model, scored.others, repeat(clusters), reached)),
+            "paired": PairedSums.of(scored.weights, np.array(losses)),
+            "wins": _count(scored.differences < 0),
+            "defeats": _count(scored.differences > 0),
+        }
+    summary = replace(_of_model(scored, clusters, thresholds), **parts)
     if not job.has_distributions:
         return replace(summary, by_class=_label_sums(scored, weights))
-    if job.against and scored.against:
-        summary = replace(summary, against_evidence=gather(job.against.layout, *scored.against))
+    return _with_forecasts(replace(summary, by_class=_class_sums(scored, weights)), scored)
+
+
+def _weights(scored: ScoredBatch) -> Floats:
+    return np.broadcast_to(1.0, len(scored.batch)) if scored.weights is None else scored.weights
+
+
+def _of_model(
+    scored: ScoredBatch, clusters: NDArray[np.uint64] | None, thresholds: Thresholds
+) -> Summary:
+    """What is kept of every model."""
+    summary = _overall(scored, _weights(scored))
+    if not scored.job.has_distributions:
+        return summary
     return replace(
         summary,
-        by_class=_class_sums(scored, weights),
         sample=_sample(scored, clusters, thresholds.sample),
-        evidence=gather(job.model.layout, scored.truth, scored.forecast),
+        evidence=gather(scored.reader.layout, scored.truth, scored.forecast),
     )
+
+
+def _with_forecasts(summary: Summary, scored: ScoredBatch) -> Summary:
+    """Add the sums for the ECE, for each class's expected count and, of two, for the AUC."""
+    forecast, truth, weights = scored.forecast, scored.truth, scored.weights
+    q = None if forecast.logits else forecast.values
+    judged = scored.metrics["confidence"], scored.metrics["accuracy"]
+    if forecast.values.shape[1] == 2:
+        q = probabilities_of(forecast) if q is None else q
+        yes = positive_class(scored.reader.layout.classes)
+        judged = judged_class(q, truth, yes)
+        scores = judged[0]
+        if forecast.logits:  # Probabilities would round the surest forecasts into a tie.
+            scores = forecast.values[:, yes] - forecast.values[:, 1 - yes]
+        areas = Discrimination.of(scores, judged[1], weights, log_odds=forecast.logits)
+        summary = replace(summary, discrimination=areas)
+    if q is not None:
+        expected = q.sum(axis=0) if weights is None else np.einsum("nk,n->k", q, weights)
+        summary = replace(summary, totals=NamedSums(summary.totals, expected=expected))
+    return replace(summary, calibration_error=CalibrationError.of(*judged, weights))
 
 
 def _overall(scored: ScoredBatch, weights: Floats) -> Summary:
@@ -135,7 +199,7 @@ def _overall(scored: ScoredBatch, weights: Floats) -> Summary:
         impossible_rows = _count(~finite)
     return Summary(
         rows=len(losses),
-        rescaled_rows=scored.rescaled_rows,
+        rescaled_rows=len(scored.rescaled),
         impossible_rows=impossible_rows,
         zero_weight_rows=0 if scored.weights is None else _count(weights == 0),
         totals=totals,
@@ -144,38 +208,17 @@ def _overall(scored: ScoredBatch, weights: Floats) -> Summary:
     )
 
 
-def _with_comparison(summary: Summary, scored: ScoredBatch, differences: Floats) -> Summary:
-    return replace(
-        summary,
-        against_impossible_rows=_count(scored.weighted["against_loss"] == np.inf),
-        wins=_count(differences < 0),
-        defeats=_count(differences > 0),
-        difference_moments=Moments.of(scored.weights, differences),
-    )
-
-
 def _count(mask: NDArray[np.bool_]) -> int:
     return int(np.count_nonzero(mask))
-
-
-def _group_terms(scored: ScoredBatch) -> dict[str, Floats]:
-    return {name: values for name, values in scored.weighted.items() if name in _SUMMED_BY_GROUP}
-
-
-def _group_sums(scored: ScoredBatch, codes: NDArray[np.intp], size: int) -> NamedSums:
-    weights = {} if scored.weights is None else {"weight": scored.weights}
-    sums = sum_by_code(codes, size, weights | _group_terms(scored))
-    sums.setdefault("weight", sums["rows"])
-    return sums
 
 
 def _class_sums(scored: ScoredBatch, weights: Floats) -> NamedSums:
     """A row with a soft label is divided among the classes."""
     truth = scored.truth
     if truth.ndim == 1:
-        return _group_sums(scored, truth, scored.forecast.values.shape[1])
+        return scored.sums_by(truth, scored.forecast.values.shape[1])
     sums = NamedSums(rows=truth.sum(axis=0))
-    for name, values in ({"weight": weights} | _group_terms(scored)).items():
+    for name, values in ({"weight": weights} | scored.sliced).items():
         # Infinity is kept out of the product, where 0 × ∞ would be NaN.
         infinite = values == np.inf
         finite = np.einsum("nk,n->k", truth, np.where(infinite, 0, values))
@@ -188,7 +231,7 @@ def _label_sums(scored: ScoredBatch, weights: Floats) -> NamedSums:
     if not scored.by_label:
         return NamedSums()
     counted, ones = weights > 0, np.ones(scored.truth.shape[1])
-    terms = {name: each for name, each in scored.by_label.items() if name in _SUMMED_BY_GROUP}
+    terms = {name: each for name, each in scored.by_label.items() if name in SLICED}
     sums = {
         name: (weights[counted, None] * values[counted]).sum(axis=0)
         for name, values in (terms | {"yes": scored.truth}).items()

@@ -46,26 +46,21 @@ class CalibrationError:
         return float(np.abs(self.gaps).sum() / self.weight)
 
 
-def describe_bins(classes: tuple[str, ...]) -> str:
-    """What the ECE of a model with these classes is, for a report."""
-    judged = classes[1] if len(classes) == 2 else "the pick"
-    return f"the mean gap in {BINS} equal-width bins of the probability of {judged}"
-
-
 def bin_of(predicted: Floats) -> NDArray[np.intp]:
     """Each probability's bin. One on an edge, as 0.3 or 1 − 0.7 is, goes in the bin above."""
     scaled = predicted * (BINS + 1e-9)
     return np.minimum(scaled, BINS - 1, out=scaled).astype(np.intp)
 
 
-def judged_class(q: Floats, truth: NDArray[Any]) -> tuple[Floats, NDArray[Any]]:
-    """The probability of the second of two classes, or else of the likeliest, and its outcome.
+def judged_class(q: Floats, truth: NDArray[Any], yes: int = 1) -> tuple[Floats, NDArray[Any]]:
+    """The probability of one of two classes, or else of the likeliest, and its outcome.
 
     Args:
         q: Probabilities, of shape (rows, classes).
         truth: Each row's class, of shape (rows,), or its true probabilities, shaped like `q`.
+        yes: Which of two classes.
     """
     if q.shape[1] == 2:
-        return q[:, 1], truth if truth.ndim == 1 else truth[:, 1]
+        return q[:, yes], truth == yes if truth.ndim == 1 else truth[:, yes]
     rows, pick = np.arange(len(q)), q.argmax(axis=1)
     return q[rows, pick], truth == pick if truth.ndim == 1 else truth[rows, pick]

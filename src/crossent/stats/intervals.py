@@ -5,8 +5,9 @@ low standard error, so Student's interval too often ends below the truth. The en
 the long tail is therefore moved out, by a factor that tends to 1 as the rows grow many.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from math import exp, inf, isfinite, isnan, nan, sqrt
+from math import exp, inf, isfinite, isinf, isnan, nan, sqrt
 from typing import Any, Self
 
 import numpy as np
@@ -58,16 +59,16 @@ class Estimate:
         stretch = (2 * z * z + 1) / (3 * z) * self.skew
         return self.mean - margin * exp(max(-stretch, 0)), self.mean + margin * exp(max(stretch, 0))
 
-    def given_outcomes(self, rows_by_class: Floats) -> Self:
+    def given_outcomes(self, rows: float, commonest: float) -> Self:
         """The estimate of a mean loss, without an interval if nearly all rows have one outcome.
 
-        The loss then depends on how often the others happen, which no moment of these rows shows.
+        Of the `rows`, `commonest` have it. The loss then depends on how often the others happen,
+        which no moment of these rows shows.
 
-        >>> Estimate(0.008, 0.007, 1000).given_outcomes(np.array([999, 1])).reason
+        >>> Estimate(0.008, 0.007, 1000).given_outcomes(1000, 999).reason
         'There is no interval: all but 1 of the 1,000 rows have the same outcome.'
         """
-        rows = float(rows_by_class.sum())
-        rare = rows - float(rows_by_class.max())
+        rare = rows - commonest
         if (
             self.reason
             or not isfinite(self.mean)
@@ -111,6 +112,27 @@ class Moments:
             _sum(w2), _sum(w, wx), squares, _sum(w2, w), _sum(w2, wx), _sum(w, wx, wx), cubes
         )
 
+    @staticmethod
+    def terms(name: str, weights: Floats | None, weighted: Floats) -> dict[str, Floats]:
+        """What each row adds to the moments of the mean called `name`, to be summed by group."""
+        w, wx = weights, weighted
+        with np.errstate(invalid="ignore", over="ignore"):
+            squares = wx * wx
+            terms = {f"{name} w2x2": squares, f"{name} w3x3": squares * wx}
+            if w is None:
+                return terms
+            terms |= {f"{name} w2x": w * wx, f"{name} w3x": w * w * wx, f"{name} w3x2": w * squares}
+            return terms | {"w2": w * w, "w3": w * w * w}
+
+    @classmethod
+    def from_terms(cls, name: str, sums: Mapping[str, Floats], totals: Floats) -> "Moments":
+        """The moments from the sums of `terms`, with each group's `rows` and its Σwx."""
+        squares, cubes = sums[f"{name} w2x2"], sums[f"{name} w3x3"]
+        if "w2" not in sums:
+            return cls(sums["rows"], totals, squares, sums["rows"], totals, squares, cubes)
+        w2x, w3x, w3x2 = (sums[f"{name} {term}"] for term in ("w2x", "w3x", "w3x2"))
+        return cls(sums["w2"], w2x, squares, sums["w3"], w3x, w3x2, cubes)
+
     def __add__(self, other: "Moments") -> "Moments":
         with np.errstate(invalid="ignore"):  # ∞ − ∞, of a mean that needs no moments.
             return Moments(
@@ -145,7 +167,7 @@ def from_clusters(mean: float, weights: Floats, totals: Floats) -> Estimate:
     The standard error is cluster-robust (CR2): a large cluster pulls the mean towards itself, so
     its residual is scaled up by its leverage. Uneven clusters count as fewer, by Kish's formula.
     """
-    shares = weights[weights > 0] / weights.sum()
+    shares = weights[weights > 0] / (weights.sum() or 1)
     if len(shares) < 2 or not isfinite(mean):
         return _without_error(mean, len(shares), "cluster")
     residuals = (totals - mean * weights)[weights > 0] / weights.sum()
@@ -162,9 +184,9 @@ def _skew(squares: float, cubes: float) -> float:
 
 
 def _without_error(mean: float, count: int, kind: str) -> Estimate:
-    if isnan(mean):
+    if isnan(mean) and count:
         return Estimate(mean, nan, count, reason=_because("both losses are infinite"))
-    reason = _because(f"it takes at least two {kind}s") if isfinite(mean) else None
+    reason = None if isinf(mean) else _because(f"it takes at least two {kind}s")
     return Estimate(mean, nan, count, reason=reason)
 
 

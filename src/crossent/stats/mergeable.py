@@ -13,6 +13,8 @@ from crossent.kernels import is_compiled
 from crossent.stats.intervals import Floats
 from crossent.tables.buffers import from_numpy, to_numpy
 
+_PAIR = pa.binary(16)
+
 
 class NamedSums(dict[str, Any]):
     """Numbers or arrays that add name by name. An absent name counts as 0.
@@ -31,8 +33,9 @@ class Tally:
 
     Attributes:
         pieces: Pairs of keys, of shape (keys,), and their sums, of shape (sums, keys).
-        max_keys: A limit for keys that are hashes, and a power of two.
-        pooled: Whether the limit was passed, so that the hashes are taken modulo `max_keys`.
+        max_keys: A limit for keys that are hashes.
+        pools: Past the limit, hashes are taken modulo this. Of `pair_keys`, only the second is.
+        pooled: Whether the limit was passed.
         names: The name of each sum, for `totals`.
 
     Examples:
@@ -44,19 +47,24 @@ class Tally:
 
     pieces: tuple[tuple[pa.Array, Floats], ...] = ()
     max_keys: int | None = None
+    pools: int = 0
     pooled: bool = False
     names: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, keys: pa.Array, sums: Mapping[str, Floats], max_keys: int | None = None) -> Self:
+    def of(
+        cls, keys: pa.Array, sums: Mapping[str, Any], max_keys: int | None = None, pools: int = 0
+    ) -> Self:
         """The tally of one batch. Each of the `sums` has a value for each key."""
-        return cls(((keys, np.array([*sums.values()], float)),), max_keys, names=tuple(sums))
+        piece = keys, np.array([*sums.values()], float)
+        return cls((piece,), max_keys, pools or max_keys or 0, names=tuple(sums))
 
     def __add__(self, other: Self) -> Self:
         both = replace(
             self,
             pieces=self.pieces + other.pieces,
             max_keys=self.max_keys or other.max_keys,
+            pools=self.pools or other.pools,
             pooled=self.pooled or other.pooled,
             names=self.names or other.names,
         )
@@ -73,12 +81,15 @@ class Tally:
             return self
         keys = pa.concat_arrays([keys for keys, _ in self.pieces])
         sums = np.concatenate([sums for _, sums in self.pieces], axis=1)
-        if self.pooled and self.max_keys:
-            keys = from_numpy(to_numpy(keys, np.uint64) % np.uint64(self.max_keys))
+        if self.pooled and keys.type == _PAIR:
+            firsts, seconds = split_pairs(keys)
+            keys = pair_keys(firsts, seconds % np.uint64(self.pools))
+        elif self.pooled:
+            keys = from_numpy(to_numpy(keys, np.uint64) % np.uint64(self.pools))
         encoded = keys.dictionary_encode()
         codes = to_numpy(encoded.indices, np.int32).astype(np.intp)
         piece = encoded.dictionary, np.array([np.bincount(codes, each) for each in sums], float)
-        if self.max_keys and len(encoded.dictionary) > self.max_keys:
+        if self.max_keys and not self.pooled and len(encoded.dictionary) > self.max_keys:
             return replace(self, pieces=(piece,), pooled=True).compacted()
         return replace(self, pieces=(piece,))
 
@@ -86,6 +97,19 @@ class Tally:
         """The distinct keys, and each named sum with a value for each of them."""
         ((keys, sums),) = self.compacted().pieces
         return keys, NamedSums(zip(self.names, sums, strict=True))
+
+
+def pair_keys(firsts: NDArray[Any], seconds: NDArray[Any]) -> pa.Array:
+    """Keys for a `Tally`, each made of two 64-bit integers."""
+    words = np.empty((len(firsts), 2), np.uint64)
+    words[:, 0], words[:, 1] = firsts, seconds
+    return pa.Array.from_buffers(_PAIR, len(words), [None, pa.py_buffer(words.reshape(-1))])
+
+
+def split_pairs(keys: pa.Array) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+    """The inverse of `pair_keys`."""
+    words = np.frombuffer(keys.buffers()[1] or b"", np.uint64, 2 * len(keys), 16 * keys.offset)
+    return words[::2], words[1::2]
 
 
 def sum_by_code(codes: NDArray[np.intp], size: int, columns: Mapping[str, Floats]) -> NamedSums:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crossent.lm.source import ModelInfo
-from crossent.report import Block, DotPlot, Estimate, Lead, Note, Table, listed
+from crossent.report import Block, Datum, DotPlot, Lead, Note, Table, listed
 from crossent.report.result import as_data
 from crossent.stats.comparison import rank_clusters
 from crossent.stats.intervals import Floats, Interval
@@ -167,7 +167,7 @@ def _report(ranking: TextRanking, files: str) -> Iterator[Block]:
         {"File": files, "Models": listed(names, 3), "Against": against["name"] if against else None}
     )
     yield _table(ranking)
-    estimates = [Estimate(each.difference, each.interval) for each in models]
+    estimates = [Datum(each.difference, each.interval) for each in models]
     yield DotPlot(
         "Loss above the best", names, estimates, ranking.difference_unit, 0.0, page_only=True
     )

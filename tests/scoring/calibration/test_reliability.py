@@ -12,7 +12,7 @@ def diagram(p, seed=0, copies=1):
     q, ones = np.column_stack([1 - p, p]).repeat(copies, axis=0), np.ones(len(y))
     cluster = np.arange(len(p), dtype=np.uint64).repeat(copies)
     sample = Sample(np.eye(2)[y * 1], q, ones, ones / len(y), ones, cluster)
-    return reliability_diagram(sample, {"model": q}, ("no", "yes")), y
+    return reliability_diagram({"model": (sample, q, 1)}, "yes"), y
 
 
 @pytest.mark.parametrize("chance", [0.35, 1e-9])

@@ -23,10 +23,10 @@ def test_a_wrong_rate_of_a_rare_event_is_named_with_its_counts(factor, how):
     )
 
 
-def test_counts_from_a_sample_are_called_estimates():
+def test_counts_are_of_all_the_rows_and_not_of_the_sample():
     found, expected, seen = judged(300_000, lambda t: 2 * expit(t - 1), centre=-4)
-    assert (found.miscount.expected, found.miscount.seen) == pytest.approx((expected, seen), 0.05)
-    assert "expects about" in found.sentence(NATS.amount)
+    assert (found.miscount.expected, found.miscount.seen) == pytest.approx((expected, seen))
+    assert f"expects {expected:,.0f}, saw {seen:,}" in found.sentence(NATS.amount)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_counts_from_a_sample_are_called_estimates():
         (5000, expit, 0, "calibrated", "well calibrated"),
         (5000, lambda t: expit(2 * t), 0, "overconfident", "overconfident (temperature "),
         (5000, lambda t: expit(t / 2), 0, "underconfident", "underconfident (temperature 0."),
-        (20_000, lambda t: expit(2 * t), -4, "overconfident", "class 1 too seldom"),
+        (20_000, lambda t: expit(2 * t), -4, "overconfident", "for class 1 expects"),
         (5000, lambda t: expit(t**3 / 6), 0, "distorted", "no temperature corrects"),
         (5000, lambda t: expit(3 * t).round(1), 0, "overconfident", "never gives 0"),
         (20, lambda t: expit(9 * t), 0, "unknown", "too few rows"),

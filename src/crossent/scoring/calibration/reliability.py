@@ -15,29 +15,25 @@ from crossent.stats.student import student_quantile
 _CROWDED = 0.8
 
 
-def reliability_diagram(
-    sample: Sample,
-    forecasts: dict[str, Floats],
-    classes: tuple[str, ...],
-    log_odds: bool | None = None,
-) -> Lines:
-    """Observed frequency by forecast, of the second of two classes or else of the likeliest.
+def reliability_diagram(forecasts: dict[str, tuple[Sample, Floats, int]], outcome: str) -> Lines:
+    """Observed frequency by forecast. For rare events, bins and axes go by log-odds.
 
     Args:
-        sample: The rows.
-        forecasts: For each line's label, the probabilities, of shape (rows, classes).
-        classes: The names of the classes.
-        log_odds: Whether bins and axes go by log-odds. By default they do for rare events.
+        forecasts: For each line's label: the rows, their probabilities of shape (rows, classes),
+            and the class to draw if there are two. Of more, it is each row's likeliest.
+        outcome: What the probabilities are of.
     """
-    judged = {label: judged_class(q, sample.truth) for label, q in forecasts.items()}
-    if log_odds is None:
-        first, _ = next(iter(judged.values()))
-        log_odds = bool(np.bincount(bin_of(first), sample.weight, BINS)[[0, -1]].max() >= _CROWDED)
+    judged = [
+        (label, sample, *judged_class(q, sample.truth, yes))
+        for label, (sample, q, yes) in forecasts.items()
+    ]
+    _, first, predicted, _ = judged[0]
+    log_odds = bool(np.bincount(bin_of(predicted), first.weight, BINS)[[0, -1]].max() >= _CROWDED)
     bins = _log_odds_bins if log_odds else bin_of
     return Lines(
         "Reliability",
-        [_curve(label, bins(p), p, observed, sample) for label, (p, observed) in judged.items()],
-        x_label=f"probability given to {classes[1] if len(classes) == 2 else 'the pick'}",
+        [_curve(label, bins(p), p, observed, sample) for label, sample, p, observed in judged],
+        x_label=f"probability given to {outcome}",
         y_label="how often it happened",
         diagonal="calibrated",
         caption="Below the diagonal, things happen less often than the model says. "

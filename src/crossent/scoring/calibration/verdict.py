@@ -106,10 +106,10 @@ class Calibration:
             return text
         about = "about " * off.estimated
         counts = f"expects {about}{off.expected:,.0f}, saw {about}{off.seen:,.0f}"
-        how = "often" if off.expected > off.seen else "seldom"
         if self.verdict == "biased":
+            how = "often" if off.expected > off.seen else "seldom"
             return f"The model predicts class {off.name} too {how}: it {counts}"
-        return f"{text}. It predicts class {off.name} too {how}: it {counts}"
+        return f"{text}, and for class {off.name} {counts}"
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def find_layout(survey: Survey) -> tuple[Layout, Survey]:
     if options.log_likelihood:
         model = Part((survey.table.find(options.log_likelihood),), "likelihood")
         return Layout(Part((), "likelihood"), model, Classes(())), survey
-    survey = _narrowed(survey)
+    survey = narrowed(survey)
     layout = _take(survey, list_readings(survey)) if _may_settle(survey) else None
     if layout is None or not _is_settled(survey, layout):
         survey = completed(survey)
@@ -66,14 +66,14 @@ def completed(survey: Survey) -> Survey:
     return survey.completed([*survey.truths, *survey.models])
 
 
-def _narrowed(survey: Survey) -> Survey:
+def narrowed(survey: Survey) -> Survey:
     """Rule 1: a typed column has that role and no other, and its role needs no other column."""
     options, table = survey.options, survey.table
     truths = expand(survey, options.label, survey.truths)
     models = expand(survey, options.prob or options.pick_and_confidence, survey.models)
     taken = {*truths, *models, *expand(survey, options.against_prob, survey.models)}
     # A column of groups may well be the truth too, but not the model.
-    extras = {table.lookup(name) for name in (*options.id, *options.extras.values())}
+    extras = {table.lookup(name) for name in options.reserved}
     return replace(
         survey,
         truths=truths or [c for c in survey.truths if c not in taken],
@@ -259,7 +259,7 @@ def _distance(survey: Survey, layout: Layout) -> tuple[int, float]:
 
 def _has_other_job(survey: Survey, layout: Layout) -> bool:
     """Whether an unnamed truth was typed for `by` or the like, with the rows to check another."""
-    typed = (*survey.options.id, *survey.options.extras.values())
+    typed = survey.options.reserved
     truth = layout.truth.name
     return (
         not layout.names[0]
@@ -336,10 +336,24 @@ def _refusal(survey: Survey, readings: Readings) -> CrossentError:
     problem = "can be read in more than one way. Add one of:"
     if len(layouts) == 1:
         problem = "has names that leave its reading open. Add:"
+    elif len(several_models(survey, readings)) > 1:
+        problem = (
+            "can be read in more than one way (crossent compare ranks its models). Add one of:"
+        )
     for model, name in readings.models.items():
         if name == Name.USUAL and model.form == "columns" and (hint := scale_advice(survey, model)):
             offered += f"\n{model} do not sum to 1" + hint
     return TableError(f"{survey.table.name} {problem}" + offered)
+
+
+def several_models(survey: Survey, readings: Readings) -> list[Layout]:
+    """The readings of separate models, if the best names leave only one truth for them."""
+    sound = [each for each in readings.layouts if not each.needs and is_sound(survey, each.model)]
+    best = max((each.names[0] for each in sound), default=0)
+    sound = [each for each in sound if each.names[0] == best and each.model.form != "pick"]
+    columns = [column for each in sound for column in each.model.columns]
+    is_clear = len({each.truth for each in sound}) == 1 and len({*columns}) == len(columns)
+    return sorted(sound, key=lambda each: survey.models.index(each.model.name)) if is_clear else []
 
 
 def other_readings(survey: Survey, columns: Collection[str]) -> list[Layout]:

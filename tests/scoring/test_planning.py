@@ -32,7 +32,7 @@ def test_another_model_in_any_layout_gives_the_paired_difference():
         assert result.against.standard_error == pytest.approx(differences.std(ddof=1) / 200**0.5)
         assert result.against.wins == np.sum(differences < 0)
         assert result.per_class[0].difference == pytest.approx(differences[CASE.y == 0].mean())
-        assert "It is better than" in report(result)
+        assert "this model is better than the other model" in report(result)
 
 
 def test_a_model_ties_with_itself():
@@ -48,7 +48,7 @@ def test_files_about_other_rows_are_refused():
         assert "not about the same rows" in refusal(ours, against=theirs)
     apart = {"truth": CASE.names, "against": changed}
     assert "not about the same rows" in refusal(ours.drop(columns="label"), **apart)
-    assert "row 200 of the rival" in refusal(ours, against=changed)
+    assert "row 200 of the other model" in refusal(ours, against=changed)
     assert "has the id" in refusal(
         ours.assign(id=range(200)), against=ours.assign(id=range(1, 201))
     )
