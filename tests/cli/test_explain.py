@@ -81,6 +81,7 @@ def test_a_distribution_in_a_file(text):
         ("k,n\na,10²\nb,5\nc,6\n", "'10²' in 'n' is not a number"),
         ("k,n\na,①\nb,5\nc,6\n", "'①' in 'n' is not a number"),
         ("k;n\na;2,000\nb;1/2\n", "a decimal comma or a thousands comma"),
+        ("k;n\na;1.200\nb;2,5\n", "a decimal point or a thousands point"),
         ("k;n\na;2\nb;1/2,000\n", "'1/2,000' in 'n' is not a number"),
     ],
 )

@@ -1,5 +1,4 @@
 import re
-from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +7,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from crossent import TableError
-from crossent.literals import is_missing, parse_number
+from crossent.literals import is_missing, parse_number, with_ascii_digits
 from crossent.tables import open_table
 
 
@@ -55,8 +54,10 @@ CELLS = st.tuples(
 
 
 def is_ambiguous(cell):
-    """1,234 may have a thousands comma: a column decides by its other cells."""
-    return re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+", normalize("NFKC", cell).strip()) is not None
+    """1,234 and 1.234 may be thousands: a column decides by its other cells."""
+    return (
+        re.fullmatch(r"[-+]?[1-9]\d{0,2}([,.]\d{3})+", with_ascii_digits(cell).strip()) is not None
+    )
 
 
 @seed(0)

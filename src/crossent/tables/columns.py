@@ -27,6 +27,7 @@ from crossent.tables.buffers import from_numpy, from_texts, text_bytes, to_numpy
 _MAX_DIRECT_CODE = 100
 _HALF_OPEN_INTERVAL = r"^\([^,]*,[^,]*\]$|^\[[^,]*,[^,]*\)$"
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+$"
+_THOUSANDS_POINT = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 
 
 @dataclass(frozen=True)
@@ -144,11 +145,11 @@ class Column:
         if unreadable is not None and unreadable.any():
             index = int(unreadable.argmax())
             text = self.text_at(index)
-            problem = (
-                "could have a decimal comma or a thousands comma. Write it without the comma"
-                if re.match(_THOUSANDS, text)
-                else "is not a number"
-            )
+            problem = "is not a number"
+            for mark, pattern in (("comma", _THOUSANDS), ("point", _THOUSANDS_POINT)):
+                if re.match(pattern, text):
+                    problem = f"could have a decimal {mark} or a thousands {mark}. "
+                    problem += f"Write it without the {mark}"
             raise TableError(f"{self.where(index)}: {text!r} in {self.name!r} {problem}")
         return values
 
@@ -158,12 +159,12 @@ class Column:
             return plain, None
         text = self.text()
         spelled = _respell(text)
-        readable = ~_ambiguous_commas(text)
+        readable = ~_ambiguous_marks(text)
         values = plain_numbers(spelled)
         if values is None:
             normalized = _with_ascii_digits(text)
             spelled = _respell(normalized)
-            readable = ~_ambiguous_commas(normalized) & _matches(spelled, NUMBER)
+            readable = ~_ambiguous_marks(normalized) & _matches(spelled, NUMBER)
             values = np.full(len(text), np.nan)
             values[readable] = plain_numbers(spelled.filter(from_numpy(readable)))
         return values, None if readable.all() else ~readable & ~_matches(text, MISSING)
@@ -303,13 +304,16 @@ def _respell(text: pa.Array) -> pa.Array:
     return text
 
 
-def _ambiguous_commas(text: pa.Array) -> NDArray[np.bool_]:
-    """Cells such as 1,234, unless another cell shows that the comma marks decimals."""
+def _ambiguous_marks(text: pa.Array) -> NDArray[np.bool_]:
+    """Cells such as 1,234 or, where another cell shows that commas mark decimals, 1.234."""
     commas = to_numpy(pc.match_substring(text, ","), bool)
-    if not commas.any() or to_numpy(pc.starts_with(text, "0,"), bool).any():
-        return np.zeros(len(text), bool)
-    thousands = _matches(text, _THOUSANDS)
-    return thousands & np.array_equal(thousands, commas)
+    if not commas.any():
+        return commas
+    is_decimal = to_numpy(pc.starts_with(text, "0,"), bool).any()
+    if not is_decimal and np.array_equal(_matches(text, _THOUSANDS), commas):
+        return commas
+    has_points = (text_bytes(text)[0] == ord(".")).any()
+    return _matches(text, _THOUSANDS_POINT) if has_points else np.zeros(len(text), bool)
 
 
 def _split_lists(text: pa.Array) -> pa.Array:
