@@ -32,6 +32,7 @@ from crossent.measures import (
     mutual_information,
     nll,
     perplexity,
+    scorer,
     surprise,
 )
 
@@ -65,6 +66,7 @@ __all__ = [
     "nll",
     "perplexity",
     "score",
+    "scorer",
     "surprise",
 ]
 

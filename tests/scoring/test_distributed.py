@@ -18,7 +18,7 @@ from distributed import Client, LocalCluster, wait
 from scoring.cases import simulate
 
 import crossent.cluster.tasks
-from crossent import CrossentError, score
+from crossent import CrossentError, compare, score
 from crossent.tables import distributed
 
 ROWS = 72_000  # More than the calibration's sample holds.
@@ -84,6 +84,19 @@ def test_every_figure_equals_that_of_one_machine(client, frame, suffix, parts):
     assert len(steps) >= 4
     assert steps[-1] == ROWS
     assert is_left_clean(client)
+
+
+def test_rankings_areas_and_crossed_bins_equal_those_of_one_machine(client, frame):
+    files = write(frame.assign(hit=frame["label"] == "cat"), "parquet")
+    for function, options in (
+        (compare, {"label": "label", "prob": ["old_*", "p_*"], "cluster": "day"}),
+        (score, {"label": "hit", "prob": "p_cat", "by": ["site", "p_dog:3"]}),
+    ):
+        alone = function(files, **options)
+        assert function(files, client=client, **options).to_dict() == same(alone)
+    assert alone.auc > 0.8
+    with pytest.raises(CrossentError, match="must be joined"):
+        compare(files, model_column="site", id="id", client=client)
 
 
 @pytest.mark.parametrize("suffix", ["csv.gz", "csv.xz", "jsonl"])

@@ -215,3 +215,27 @@ def test_a_result_survives_pickling_with_its_report():
 def test_every_attribute_is_documented(kind):
     documented = re.findall(r"^    (\w+): ", inspect.getdoc(kind), re.MULTILINE)
     assert documented == [field.name for field in fields(kind) if not field.name.startswith("_")]
+
+
+@pytest.mark.parametrize("logits", [False, True])
+@pytest.mark.parametrize("rows", [500, 300_000])
+def test_auc_and_average_precision_agree_with_scikit_learn(rows, logits):
+    case, w = simulate(rows, 2), np.arange(rows) % 3
+    p = case.p[:, 1]
+    values = np.log(case.p) if logits else case.p
+    data = {"label": case.y, "p_1": values[:, 1], "p_0": values[:, 0], "w": w}
+    result = score(data, prob="p_*", weight="w", logits=logits)
+    known = {"y_true": case.y, "y_score": p, "sample_weight": w}
+    assert result.auc == pytest.approx(metrics.roc_auc_score(**known), abs=1e-5)
+    assert result.average_precision == pytest.approx(
+        metrics.average_precision_score(**known), abs=1e-5
+    )
+    gaps = np.bincount((p * 10).astype(int), w * (case.y - p))
+    assert result.ece == pytest.approx(abs(gaps).sum() / w.sum())
+
+
+def test_with_more_classes_the_ece_is_of_the_pick_and_there_is_no_auc():
+    result, top = score(CASE.frame()), CASE.p.max(axis=1)
+    gaps = np.bincount((top * 10).astype(int), (CASE.p.argmax(axis=1) == CASE.y) - top)
+    assert (result.ece, result.auc) == (pytest.approx(abs(gaps).sum() / 200), None)
+    assert "10 equal-width bins of the probability of the pick" in report(result)

@@ -21,7 +21,17 @@ from crossent.errors import CrossentError
 from crossent.report import visible
 
 # Each is a function in the module of the same name, which imports the library only when called.
-COMMANDS = ("score", "compare", "explain", "text", "code", "questions", "compress", "decompress")
+COMMANDS = (
+    "score",
+    "compare",
+    "recalibrate",
+    "explain",
+    "text",
+    "code",
+    "questions",
+    "compress",
+    "decompress",
+)
 # These take arguments such as -1.2,0.3, which are not options.
 TAKE_NUMBERS = ("explain", "code")
 

@@ -10,6 +10,7 @@ from crossent.measures.information import (
     surprise,
 )
 from crossent.measures.joint import conditional_entropy, mutual_information
+from crossent.measures.model_selection import scorer
 from crossent.measures.predictions import binary_cross_entropy, log_loss, nll
 
 __all__ = [
@@ -25,5 +26,6 @@ __all__ = [
     "mutual_information",
     "nll",
     "perplexity",
+    "scorer",
     "surprise",
 ]

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from operator import length_hint
 from typing import TypeAlias
@@ -68,7 +68,7 @@ def read_delimited(
         for records in _records(name, open_stream, dialect):
             yield [records.column(position) for position in positions]
 
-    return from_arrow(name, dialect.header, read)
+    return replace(from_arrow(name, dialect.header, read), separator=dialect.separator)
 
 
 def _first_lines(stream: pa.NativeFile) -> list[str]:

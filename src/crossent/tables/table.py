@@ -81,6 +81,7 @@ class Table:
         read: Streams the given columns. Unlike `batches`, it may yield empty batches, or none.
         files: The paths that the table is read from.
         mixed: The JSON columns that hold objects or lists, as JSON text, among plain values.
+        header: The names as one file spells them, and `separator` what stands between its cells.
     """
 
     name: str
@@ -88,6 +89,8 @@ class Table:
     read: Callable[[Sequence[str]], Iterator[Batch]]
     files: tuple[Path, ...] = ()
     mixed: frozenset[str] = frozenset()
+    header: tuple[str, ...] = ()
+    separator: str = ""
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[Batch]:
         """Stream the given columns, or all of them, from the first row."""
@@ -188,7 +191,7 @@ def from_arrow(
             pairs = zip(columns, arrays, strict=True)
             yield Batch(rows, {key: Column(key, cells, name, rows) for key, cells in pairs})
 
-    return Table(name, tuple(positions), batches)
+    return Table(name, tuple(positions), batches, header=tuple(header))
 
 
 def _unique_names(header: Sequence[str]) -> list[str]:
@@ -231,7 +234,7 @@ def with_constants(table: Table, constants: Iterable[tuple[str, str]]) -> Table:
             }
             yield replace(batch, columns={key: found[key] for key in columns})
 
-    return replace(table, columns=(*table.columns, *added), read=read)
+    return replace(table, columns=(*table.columns, *added), read=read, header=())
 
 
 def check_same_columns(table: Table, first: Table) -> Table:

@@ -55,8 +55,27 @@ def find_columns(given: Any, classes: Sequence[str], fitted: Sequence[str | None
     return Found(given, rebuild, True, match_columns([str(given.name)], classes, fitted)[0][1])
 
 
+def lazily(
+    function: Callable[[Any], Any], frame: Any, classes: Sequence[str], fitted: Sequence[str | None]
+) -> Any:
+    """A Dask frame or series, each of whose partitions goes through a recalibration."""
+    kinds: Any = float
+    if frame.ndim == 2:
+        pairs = match_columns([*map(str, frame.columns)], classes, fitted)
+        kinds = {frame.columns[place]: float for place, _ in pairs}
+    like = frame.astype(kinds)
+    return like.map_partitions(partial(_unless_empty, function), meta=like)
+
+
+def _unless_empty(function: Callable[[Any], Any], rows: Any) -> Any:
+    return function(rows) if len(rows) else rows
+
+
 def match_columns(
-    names: Sequence[str], classes: Sequence[str], fitted: Sequence[str | None] = ()
+    names: Sequence[str],
+    classes: Sequence[str],
+    fitted: Sequence[str | None] = (),
+    lone_column: bool = True,
 ) -> list[tuple[int, int]]:
     """The position of each of the model's columns with that of its class, in the classes' order.
 
@@ -64,6 +83,7 @@ def match_columns(
         names: The columns of a table. Those that name no class are passed over.
         classes: Each needs a column, but one of two will do.
         fitted: Each class's column, or None, in the table that the map was fitted to.
+        lone_column: Whether a single name is the model's column, even if it names no class.
 
     Raises:
         LabelError: If a class has no column, or several.
@@ -89,7 +109,8 @@ def match_columns(
         pairs = [(place, index) for place, index in enumerate(reading()) if index is not None]
         if len({index for _, index in pairs}) == len(pairs) >= least:
             return sorted(pairs, key=lambda pair: pair[1])
-    if len(names) == needed == 1 and len(exact) < 2 and not _NEGATIONS & set(_words(names[0])):
+    is_lone = lone_column and len(names) == needed == 1
+    if is_lone and len(exact) < 2 and not _NEGATIONS & set(_words(names[0])):
         return [(0, next(iter(exact.values()), 1))]
     raise LabelError(
         f"cannot tell which of the columns {list(names)[:20]} goes with which of the classes "

@@ -11,9 +11,10 @@ from crossent.errors import DistributionError, ShapeError
 from crossent.files import PathLike
 from crossent.measures import binary_cross_entropy, surprise
 from crossent.scoring.calibration import storage
-from crossent.scoring.calibration.frames import find_columns
+from crossent.scoring.calibration.frames import find_columns, lazily
 from crossent.scoring.columns.rounding import MAX_ROUNDING
 from crossent.stats.intervals import Floats
+from crossent.tables.frames import is_dask_frame
 
 # This much of every recalibrated forecast is spread evenly, so that none is ever 0 or 1.
 SMOOTHING = 1e-12
@@ -62,10 +63,10 @@ class Recalibration:
         """Recalibrate predictions.
 
         Args:
-            predictions: Probabilities or `Logits` of shape (..., classes), or a pandas, Polars or
-                Arrow table, whose columns are matched to `classes` by name. With two classes, one
-                value a row will do: for the class that a column or Series is named after, and
-                otherwise for the second.
+            predictions: Probabilities or `Logits` of shape (..., classes), or a pandas, Polars,
+                Arrow or Dask table, whose columns are matched to `classes` by name. With two
+                classes, one value a row will do: for the class that a column or Series is named
+                after, and otherwise for the second.
 
         Returns:
             Probabilities in the same form, none of them 0 or 1. A table keeps its other columns.
@@ -77,6 +78,8 @@ class Recalibration:
         """
         logits = isinstance(predictions, Logits)
         given = predictions.values if logits else predictions
+        if is_dask_frame(given) and not logits:
+            return lazily(self, given, self.classes, self.columns)
         found = find_columns(given, self.classes, self.columns)
         try:
             values = np.asarray(found.values, dtype=np.float64)
