@@ -12,6 +12,7 @@ import transformers
 from causal_models import ENCODER_DECODERS, FAMILIES, VOCABULARY, tiny, tiny_encoder_decoder
 from torch.testing import assert_close
 from training import labels
+from world import Watch
 
 from crossent import CrossentError
 from crossent.torch import head_of, patch
@@ -149,6 +150,19 @@ def test_trainer_with_gradient_accumulation_and_metrics(tmp_path, smoothing):
         return loss, metrics["eval_loss"], metrics["eval_mean_logit"], model.state_dict()
 
     assert_close(train(patch(tiny("llama"))), train(tiny("llama")), rtol=1e-4, atol=1e-5)
+
+
+def test_trainer_evaluates_without_logits_and_predicts_with_them(tmp_path):
+    rows = [{"input_ids": x, "labels": y} for x, y in zip(TOKENS, LABELS, strict=True)]
+    arguments = transformers.TrainingArguments(tmp_path, use_cpu=True, disable_tqdm=True)
+    ours, theirs = (
+        transformers.Trainer(m, arguments) for m in (patch(tiny("llama")), tiny("llama"))
+    )
+    with Watch() as watch:
+        loss = ours.evaluate(rows)["eval_loss"]
+    assert (*LABELS.shape, VOCABULARY) not in watch.shapes
+    assert loss == pytest.approx(theirs.evaluate(rows)["eval_loss"])
+    assert_close(ours.predict(rows).predictions, theirs.predict(rows).predictions)
 
 
 def ban_a_token(module, inputs, output):

@@ -123,7 +123,7 @@ def find_layer(model: Any) -> Any:
     if layer is None:
         raise refusal(model, "it has no output layer over a vocabulary")
     if not hooks.outcomes(layer):
-        raise refusal(model, f"its output layer is a {type(layer).__name__}, and holds no Linear")
+        raise refusal(model, f"its output layer ({type(layer).__name__}) holds no Linear")
     return layer
 
 

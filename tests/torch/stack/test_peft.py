@@ -74,7 +74,8 @@ def test_half_precision_weights_with_an_adapter_in_float32():
 
 @pytest.mark.parametrize("first", ["patch", "wrap"])
 def test_an_encoder_decoder(first):
-    config = lora("lm_head", task_type="SEQ_2_SEQ_LM")
+    # Older releases' class for this task needs a method that Transformers no longer has.
+    config = lora("lm_head", task_type="SEQ_2_SEQ_LM" if peft.__version__ >= "0.22" else None)
     patched = in_order(first, tiny_encoder_decoder("bart"), config)
     check_fused(patched, wrap(tiny_encoder_decoder("bart"), config))
 

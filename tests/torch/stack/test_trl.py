@@ -15,6 +15,7 @@ from torch.testing import assert_close
 from training import labels
 from world import Watch
 
+from crossent import CrossentError
 from crossent.torch import patch
 
 ROWS = labels(VOCABULARY - 3, 32, 24, ignored=0) + 3
@@ -74,6 +75,20 @@ def test_sft_trains_and_logs_the_same_without_building_the_logits(tmp_path, smoo
     found, built = train(patch(tiny("llama")))
     assert not built
     assert_close(found, train(tiny("llama"))[0], **CLOSE)
+
+
+def test_an_option_of_patch_applies_to_sft_or_is_refused(tmp_path):
+    def train(**options):
+        model, rows = patch(tiny("llama"), **options), [{"text": text} for text in TEXTS]
+        return (
+            make("SFT", model, rows, tmp_path, loss_type="nll", max_steps=1).train().training_loss
+        )
+
+    if hasattr(trl.trainer, "add_fused_lm_head"):
+        with pytest.raises(CrossentError, match="Patch it without them"):
+            train(z_loss=0.1)
+    else:
+        assert train(z_loss=0.1) > train() + 1
 
 
 def test_dpo_agrees_with_trl_and_trl_takes_a_patched_model(tmp_path, monkeypatch):
