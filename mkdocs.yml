@@ -16,6 +16,7 @@ nav:
       - Shared options: command.md
       - score: score.md
       - explain: explain.md
+      - columns and estimates: estimate.md
       - code and questions: coding.md
       - text: text.md
       - compress: compress.md

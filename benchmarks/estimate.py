@@ -1,18 +1,23 @@
 """The estimates' errors and coverage by simulation, and the speed of counting and of `columns`.
 
-python benchmarks/estimate.py [errors | noise | counting | ranking | table FOLDER]
+python benchmarks/estimate.py [errors | noise | counting | ranking | table FOLDER [ROWS [text]]]
 """
 
+import subprocess
 import sys
 from math import log
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import polars as pl
 from scipy import integrate, special, stats
 from sklearn.feature_selection import mutual_info_classif, mutual_info_regression
-from timing import print_header, print_row
+from sklearn.metrics import mutual_info_score
+from timing import best_time, compare_times, duration, print_header, print_row, ratio, timed
 
 import crossent
-from crossent import estimate
+from crossent import Counts, estimate
 
 RUNS = 200
 ZIPF = 1 / np.arange(1, 1001) / np.sum(1 / np.arange(1, 1001))
@@ -133,7 +138,90 @@ def noise():
         print_row(name, *(f"{np.mean(each):.1%}" for each in runs))
 
 
+def counting():
+    rng = np.random.default_rng(0)
+    integers, data = rng.integers(1000, size=5_000_000), rng.bytes(20_000_000)
+    words = pd.Series(np.array([f"word{n}" for n in range(1000)])[integers[:2_000_000]])
+    categories, polars_words = words.astype("category"), pl.Series(words)
+    x, y = rng.integers(50, size=(2, 1_000_000))
+    print_header("Work", "crossent", "Peer", "Ratio")
+
+    def row(name, ours, peer_name, peer):
+        seconds, theirs = compare_times(ours, {peer_name: peer}, rtol=1e-9)
+        print_row(name, duration(seconds), peer_name, ratio(theirs[peer_name] / seconds))
+
+    for name, samples, peer_name, counts in [
+        ("5 million integers", integers, "np.bincount", lambda: np.bincount(integers)),
+        ("20 MB of bytes", data, "np.bincount", lambda: np.bincount(np.frombuffer(data, "u1"))),
+        ("2 million strings", words, "pandas", words.value_counts),
+        ("a categorical", categories, "pandas", categories.value_counts),
+        ("strings in Polars", polars_words, "Polars", lambda: polars_words.value_counts()["count"]),
+    ]:
+        row(
+            f"entropy, {name}",
+            lambda samples=samples: crossent.entropy(Counts.of(samples)),
+            peer_name,
+            lambda counts=counts: stats.entropy(counts()),
+        )
+    row(
+        "mutual information, a million pairs",
+        lambda: crossent.mutual_information(Counts.of(x, y)),
+        "mutual_info_score",
+        lambda: mutual_info_score(x, y),
+    )
+
+
+def ranking():
+    """50 numeric columns of 100,000 rows, whose classes lie from 0 to 2σ apart."""
+    rng, shifts = np.random.default_rng(0), np.linspace(0, 2, 50)
+    y = rng.integers(2, size=100_000)
+    x = rng.normal(np.outer(y, shifts))
+    table, truth = pd.DataFrame(x).assign(y=y), [shifted_js(shift) for shift in shifts]
+    gains = {each.name: each.gain for each in crossent.columns(table, target="y").columns}
+    seconds = best_time(lambda: crossent.columns(table, target="y"))
+    theirs, their_seconds = timed(mutual_info_classif, x, y, random_state=0)
+    print_header("", "Time", "RMS error")
+    print_row(
+        "crossent", duration(seconds), f"{rms([gains[str(n)] for n in range(50)], truth):.4f}"
+    )
+    print_row("mutual_info_classif", duration(their_seconds), f"{rms(theirs, truth):.4f}")
+    print(ratio(their_seconds / seconds))
+
+
+def table(folder, rows="10000000", ids="integer"):
+    """Whole processes, on a table of an id, three numbers, a category and a target."""
+    rng, rows = np.random.default_rng(0), int(rows)
+    paths = [Path(folder, f"columns-{rows}-{ids}.{kind}") for kind in ("csv", "parquet")]
+    if not all(map(Path.exists, paths)):
+        y, index = rng.integers(2, size=rows), pl.Series(np.arange(rows))
+        frame = pl.DataFrame(
+            {
+                "id": index if ids == "integer" else "user-" + index.cast(str),
+                "signal": rng.normal(y),
+                "price": rng.lognormal(3, size=rows).round(2),
+                "age": rng.integers(18, 90, rows),
+                "town": pl.Series([f"town{n}" for n in range(200)])[rng.integers(200, size=rows)],
+                "y": y,
+            }
+        )
+        frame.write_csv(paths[0])
+        frame.write_parquet(paths[1])
+    print_header("File", "columns --target", "Reading it with Polars", "Ratio")
+    for path in paths:
+        ours = process(f"import crossent; str(crossent.columns({str(path)!r}, target='y'))")
+        theirs = process(f"import polars; polars.read_{path.suffix[1:]}({str(path)!r})")
+        cells = (f"{duration(seconds)}, {peak:,} MB" for seconds, peak in (ours, theirs))
+        print_row(path.name, *cells, f"{theirs[0] / ours[0]:.2f}×")
+
+
+def process(code):
+    """The better time of two runs in a new process, and its peak memory in MB, on Linux."""
+    command = [sys.executable, "-c", code + "; print(open('/proc/self/status').read())"]
+    runs = [timed(subprocess.check_output, command, text=True) for _ in range(2)]
+    return min(seconds for _, seconds in runs), int(runs[0][0].split("VmHWM:")[1].split()[0]) >> 10
+
+
 if __name__ == "__main__":
-    parts = {"errors": errors, "noise": noise}
+    parts = {part.__name__: part for part in (errors, noise, counting, ranking, table)}
     name, *arguments = sys.argv[1:] or ["errors"]
     parts[name](*arguments)

@@ -37,9 +37,11 @@ from crossent.measures import (
 )
 
 if TYPE_CHECKING:
+    from crossent.estimate.columns import ColumnSummary, TableSummary, columns
     from crossent.scoring import Ranking, Recalibration, Score, compare, score
 
 __all__ = [
+    "ColumnSummary",
     "CompressionError",
     "Counts",
     "CrossentError",
@@ -53,7 +55,9 @@ __all__ = [
     "Score",
     "ShapeError",
     "TableError",
+    "TableSummary",
     "binary_cross_entropy",
+    "columns",
     "compare",
     "conditional_entropy",
     "cross_entropy",
@@ -75,6 +79,8 @@ def __getattr__(name: str) -> Any:
     """Load the parts with heavy dependencies when they are first used."""
     if name in ("Ranking", "Recalibration", "Score", "compare", "score"):
         return getattr(importlib.import_module("crossent.scoring"), name)
+    if name in ("ColumnSummary", "TableSummary", "columns"):
+        return getattr(importlib.import_module("crossent.estimate.columns"), name)
     if name in ("coding", "estimate", "text", "torch"):
         return importlib.import_module(f"crossent.{name}")
     raise AttributeError(f"module 'crossent' has no attribute {name!r}")

@@ -96,7 +96,11 @@ def test_the_entropy_of_measurements_is_that_of_their_bins():
 
 def test_without_repeats_entropy_has_only_a_lower_bound():
     assert estimate.entropy(range(50)).interval == (log(50), inf)
+
+
+def test_a_constant_has_no_entropy_and_a_fair_coin_one_bit():
     assert estimate.entropy("aaaa").value == 0
+    assert estimate.entropy("ab" * 10, base=2).value == 1
 
 
 @pytest.mark.parametrize("container", [list, pd.Series, pl.Series, pa.array, iter])

@@ -31,7 +31,7 @@ def test_hypergeometric(total, marked, drawn):
         assert probability == pytest.approx(float(exact), rel=1e-9)
 
 
-@pytest.mark.parametrize("counts", [[1, 1, 1, 2, 2, 5], [1, 1, 1, 4], [3, 4], [1] * 90 + [2, 30]])
+@pytest.mark.parametrize("counts", [[1, 1, 1, 2, 2, 5], [1, 1, 1, 4], [3, 9], [1] * 90 + [2, 30]])
 def test_entropy_is_the_published_formula(counts):
     n, f1, f2 = sum(counts), counts.count(1), counts.count(2)
     with mpmath.workdps(60):

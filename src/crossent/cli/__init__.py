@@ -26,6 +26,7 @@ COMMANDS = (
     "compare",
     "recalibrate",
     "explain",
+    "columns",
     "text",
     "code",
     "questions",

@@ -103,7 +103,7 @@ def mutual_information(x: Iterable[Any], y: Iterable[Any], *, base: float = e) -
 
     Examples:
         >>> mutual_information("aabb" * 25, "xxyy" * 25, base=2).value
-        1.007
+        1.0
         >>> mutual_information([f"id{row}" for row in range(100)], "xxyy" * 25).value
         0.0
 
@@ -191,8 +191,8 @@ def _variable(encoded: Encoded) -> tuple[Variable, Integers]:
     renumbered = np.full(len(values), len(numbers) + is_category.sum())
     renumbered[is_used & is_number] = ranks
     renumbered[is_category] = len(numbers) + np.arange(is_category.sum())
-    numbers, codes = numbers.astype(float), renumbered[codes]
-    return Variable(np.bincount(codes), numbers, bool((numbers == numbers.round()).all())), codes
+    codes = renumbered[codes]
+    return Variable.of(np.bincount(codes), numbers.astype(float)), codes
 
 
 def _kinds(values: Any) -> tuple[Any, Any]:
@@ -220,7 +220,7 @@ def _pooled(a: Iterable[Any], b: Iterable[Any]) -> tuple[Contingency, Variable, 
     codes = np.concatenate([renumbered[first.codes], renumbered[len(first.values) :][second.codes]])
     variable, codes = _variable(Encoded(values, codes))
     sizes = np.array([len(first.codes), len(second.codes)])
-    sides = Variable(sizes, np.empty(0), whole=True)
+    sides = Variable.of(sizes, np.empty(0))
     return Contingency.of(codes, np.repeat([0, 1], sizes)), variable, sides
 
 

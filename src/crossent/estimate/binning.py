@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -30,17 +30,18 @@ class Variable:
     Attributes:
         counts: How often each value occurs, which is at least once.
         numbers: The values of the first codes.
-        whole: Whether the numbers are all integers.
+        is_discrete: Whether the numbers could be categories.
     """
 
     counts: Integers
     numbers: Floats
-    whole: bool
+    is_discrete: bool
 
-    @cached_property
-    def is_discrete(self) -> bool:
-        """Whether the numbers could be categories: they are whole, or most of them are repeats."""
-        return self.whole or 2 * len(self.numbers) <= self.counts[: len(self.numbers)].sum()
+    @classmethod
+    def of(cls, counts: Integers, numbers: Floats) -> Self:
+        """The variable, which is discrete if its numbers are whole, or most of them are repeats."""
+        repeat = 2 * len(numbers) <= counts[: len(numbers)].sum()
+        return cls(counts, numbers, bool(repeat or (numbers == np.floor(numbers)).all()))
 
     @cached_property
     def _positions(self) -> Floats:

@@ -72,7 +72,8 @@ def entropy(counts: Integers) -> tuple[float, Interval]:
     margin = Z * sqrt(max(variance, (values.sum() - 1) / (2 * n * n)))
     # Outcomes that together have a probability of 3/n are missed by one sample in twenty.
     missed = 0 if singles else 3 / n * (1 + log(max(n / 3, 1)))
-    value = max(value, 0.0)
+    # With no sign of unseen outcomes, a fair coin has one bit and not a little more.
+    value = max(value if singles else min(value, log(values.sum())), 0.0)
     return value, (max(value - margin, 0.0), value + sqrt(margin**2 + missed**2))
 
 

@@ -1,0 +1,168 @@
+"""What a sketch says of a column's values: their kind, number, entropy, names and classes."""
+
+import re
+from dataclasses import dataclass, replace
+from math import log
+from typing import Self
+
+import numpy as np
+
+from crossent.errors import TableError, parameter
+from crossent.estimate import estimators
+from crossent.estimate.binning import MAX_ENTROPY_BINS, Variable, supported_resolution
+from crossent.estimate.columns.keys import MISSING, keys_of, numbers_of
+from crossent.estimate.columns.sketch import Sketch, sum_by_key
+from crossent.estimate.special import Integers, digamma
+from crossent.units import number
+
+MAX_CLASSES = 4096
+# A target's numbers are classes if they are few, or have so many rows each on average.
+_ROWS_FOR_EACH_CLASS = 20
+# Integers are unique by design if as many drawn from their range would have had so many repeats.
+_EXPECTED_REPEATS = 10
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+
+
+@dataclass(frozen=True)
+class Values:
+    """The distinct keys of a column in rising order, which are the codes of its `variable`.
+
+    Attributes:
+        names: The texts, by key. There are none if texts were pooled.
+        ends: For each number that stands for a range, the last number in that range.
+    """
+
+    keys: Integers
+    variable: Variable
+    names: dict[int, str]
+    ends: np.ndarray
+
+    @classmethod
+    def of(cls, *sketches: Sketch) -> tuple[Self, list[Integers], list[Integers]]:
+        """The values of all the sketches, and for each sketch the codes and counts of its cells."""
+        shift = max(each.histogram.shift for each in sketches)
+        histograms = [each.histogram.shifted(shift) for each in sketches]
+        cells = [each.keys for each in histograms]
+        if len({each.is_single for each in sketches}) > 1:
+            cells = list(map(_as_single, cells))
+        counts = [each.counts for each in histograms]
+        keys, totals = sum_by_key(np.concatenate(cells), np.concatenate(counts))
+        variable, names = Variable.of(totals, numbers_of(keys)), {}
+        if any(each.is_coarse for each in histograms):
+            variable = replace(variable, is_discrete=False)
+        else:
+            names = {key: name for each in sketches for key, name in each.sample.names.items()}
+        values = cls(keys, variable, names, variable.numbers)
+        return values, [keys.searchsorted(each) for each in cells], counts
+
+    def binned(self, resolution: int | None) -> Self:
+        """The values with the numbers in bins, each of which has the key of its lowest."""
+        bins = self.variable.bins(resolution)
+        if bins[-1] + 1 == len(bins):
+            return self
+        first = np.flatnonzero(np.diff(bins, prepend=-1))
+        keys, counts = self.keys[first], np.add.reduceat(self.variable.counts, first)
+        variable = Variable(counts, numbers_of(keys), is_discrete=False)
+        last = np.append(first[1:], len(bins))[: len(variable.numbers)] - 1
+        return replace(self, keys=keys, variable=variable, ends=self.ends[last])
+
+    def label(self, code: int) -> str:
+        """A value or a range, for people."""
+        key = int(self.keys[code])
+        if key >= MISSING:
+            return "(missing)" if key == MISSING else self.names.get(key, "(pooled texts)")
+        ends = (self.variable.numbers[code], self.ends[code])
+        return " to ".join(dict.fromkeys(map(_plain, ends)))
+
+
+def _plain(value: float) -> str:
+    """Whole numbers may be years or codes, so they get no commas."""
+    return str(int(value)) if value.is_integer() and abs(value) < 1e16 else number(value)
+
+
+def _as_single(keys: Integers) -> Integers:
+    """The keys with their numbers rounded to float32, in which the other table has them."""
+    with np.errstate(over="ignore"):
+        rounded = numbers_of(keys).astype(np.float32).astype(float)
+    return np.concatenate([keys_of(rounded), keys[len(rounded) :]])
+
+
+def classes(name: str, sketch: Sketch) -> Values:
+    """A target's classes: its values, or bins of them if they are measurements."""
+    values = Values.of(sketch)[0]
+    rows, numbers = int(values.variable.counts.sum()), len(values.variable.numbers)
+    most = max(MAX_ENTROPY_BINS, min(rows // _ROWS_FOR_EACH_CLASS, MAX_CLASSES // 4))
+    if numbers > most or not values.variable.is_discrete:
+        values = values.binned(supported_resolution(rows))
+    if len(values.keys) > MAX_CLASSES or (sketch.histogram.is_coarse and _texts(values) > numbers):
+        raise TableError(
+            f"{name!r} has over {MAX_CLASSES:,} different texts, which are too many to predict. "
+            "Give " + parameter("target") + " a column of classes or of numbers"
+        )
+    return values
+
+
+def _texts(values: Values) -> int:
+    return int((values.keys > MISSING).sum())
+
+
+def check_commas(name: str, table: str, sketch: Sketch) -> None:
+    """Refuse a column whose only texts are such as 1,234, which as categories would mislead."""
+    sample = sketch.sample
+    texts = [sample.names[key] for key in sample.keys[sample.keys > MISSING].tolist()]
+    if texts and all(map(_THOUSANDS.fullmatch, texts)):
+        raise TableError(
+            f"{min(texts)!r} in {name!r} of {table} could have a decimal comma or a thousands "
+            "comma. Write the column without commas"
+        )
+
+
+def missing_rows(sketch: Sketch) -> int:
+    return int(sketch.histogram.counts[sketch.histogram.keys == MISSING].sum())
+
+
+def distinct(sketch: Sketch) -> int:
+    """The number of values, missing ones aside. It is an estimate if the sample is not complete."""
+    sample, filled = sketch.sample, int(sketch.histogram.counts.sum()) - missing_rows(sketch)
+    counts = sample.counts[sample.keys != MISSING]
+    estimate = len(counts) / sample.rate
+    # Without a repeat among so many, only a few heavy values could keep it from all the rows.
+    return (
+        filled if (counts == 1).all() and estimate > 0.97 * filled else min(round(estimate), filled)
+    )
+
+
+def is_id(sketch: Sketch) -> bool:
+    """Whether no value repeats, among texts, or among integers that by chance would have."""
+    histogram = sketch.histogram
+    filled = int(histogram.counts.sum()) - missing_rows(sketch)
+    if filled < 2 * _EXPECTED_REPEATS or distinct(sketch) < filled or missing_rows(sketch):
+        return False
+    numbers = numbers_of(histogram.keys)
+    if histogram.counts[len(numbers) :].sum() > filled / 2:
+        return True
+    span = float(numbers[-1]) - float(numbers[0])
+    return histogram.whole and filled * filled / 2 >= _EXPECTED_REPEATS * span
+
+
+def entropy(sketch: Sketch, values: Values) -> tuple[float, int | None]:
+    """The column's entropy, and the number of bins if it is that of bins."""
+    variable, sample = values.variable, sketch.sample
+    rows = int(variable.counts.sum())
+    repeat = 2 * distinct(sketch) <= variable.counts[: len(variable.numbers)].sum()
+    if not (sketch.histogram.whole or variable.is_discrete or repeat):
+        binned = values.binned(supported_resolution(rows))
+        if binned is not values:
+            return estimators.entropy(binned.variable.counts)[0], len(binned.variable.numbers)
+    if sample.is_complete:
+        return estimators.entropy(sample.counts)[0], None
+    if distinct(sketch) == rows:
+        return log(rows), None
+    # The histogram has the entropy of the pools, and the sample shows that within them.
+    pools = variable.counts[values.keys.searchsorted(sample.keys, "right") - 1]
+    between = variable.counts @ (digamma(rows) - digamma(variable.counts))
+    within = sample.counts @ (digamma(pools) - digamma(sample.counts)) / sample.rate
+    singles, doubles = ((sample.counts == times).sum() / sample.rate for times in (1, 2))
+    return float(
+        (between + within) / rows + estimators.unseen_entropy(rows, singles, doubles)
+    ), None

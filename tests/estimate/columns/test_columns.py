@@ -1,0 +1,160 @@
+"""`crossent.columns`, on tables whose answers are known."""
+
+import pickle
+from math import log
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.datasets import load_breast_cancer
+
+import crossent
+from crossent import CrossentError, TableError, estimate
+
+
+def by_name(*tables, **options):
+    return {each.name: each for each in crossent.columns(*tables, **options).columns}
+
+
+def customers(seed, rows=4000):
+    rng = np.random.default_rng(seed)
+    churned = rng.integers(2, size=rows)
+    return pd.DataFrame(
+        {
+            "id": np.arange(rows) + seed * rows,
+            "key": [f"user-{seed}-{row}" for row in range(rows)],
+            "spend": rng.normal(churned),
+            "plan": np.where(rng.random(rows) < 0.2 + 0.4 * churned, "basic", "full"),
+            "noise": rng.normal(size=rows),
+            "town": rng.integers(500, size=rows).astype(str).astype(object) + "th",
+            "age": np.where(rng.random(rows) < 0.25, np.nan, rng.integers(18, 80, rows)),
+            "refund": churned * rng.uniform(1, 9, rows),
+            "churned": churned,
+        }
+    )
+
+
+def test_each_columns_own_figures():
+    table = customers(0)
+    found = by_name(table)
+    for name, column in found.items():
+        assert column.distinct == table[name].nunique()
+        assert column.missing == table[name].isna().mean()
+        assert column.entropy == pytest.approx(estimate.entropy(table[name]).value)
+    kinds = [found[name].kind for name in ("id", "key", "spend", "plan")]
+    assert kinds == ["id", "id", "numbers", "text"]
+    assert (found["spend"].bins, found["age"].bins) == (32, None)
+
+
+def test_gains_are_those_of_the_functions_and_ids_and_noise_gain_nothing():
+    table = customers(0).sort_values("churned").assign(id=np.arange(4000))
+    result = crossent.columns(table, target="Churned", base=2)
+    gains = {each.name: each.gain for each in result.columns if each.gain}
+    assert list(gains) == ["refund", "spend", "plan"]
+    for name, gain in gains.items():
+        expected = estimate.mutual_information(table[name], table.churned, base=2)
+        assert gain == pytest.approx(expected.value)
+    assert [each.name for each in result.columns if each.leak] == ["refund"]
+    assert str(result).startswith("'refund' gives away 'churned'")
+    assert "the order of 'id' follows the target" in str(result)
+    assert pickle.loads(pickle.dumps(result)) == result
+
+
+def test_noise_ranks_below_the_features_of_real_data():
+    table = load_breast_cancer(as_frame=True).frame
+    table["noise"] = np.random.default_rng(0).normal(size=len(table))
+    found = by_name(table, target="target")
+    assert found["noise"].gain == 0
+    assert list(found).index("noise") >= 27
+    assert not any(each.leak for each in found.values())
+
+
+@pytest.mark.parametrize("rows", [500, 60_000])
+def test_a_target_of_measurements(rows):
+    x, noise = np.random.default_rng(0).normal(size=(2, rows))
+    y = 0.6 * x + 0.8 * noise
+    found = by_name({"x": x, "copy": np.exp(y), "y": y}, target="y")
+    assert found["x"].gain == pytest.approx(0.2231, abs=2 / np.sqrt(rows))
+    assert (found["copy"].leak, found["x"].leak) == (True, False)
+
+
+def test_a_class_that_the_first_rows_lack_is_counted():
+    table = {"y": ["a"] * 3000 + ["b"] * 3000 + [None] * 3000, "x": np.repeat([5, 1, 3], 3000)}
+    assert by_name(table, target="y")["x"].gain == pytest.approx(log(3))
+
+
+def test_tables_from_one_source_do_not_drift():
+    results = [
+        crossent.columns(customers(seed, 1000), customers(seed + 50, 300)) for seed in range(20)
+    ]
+    assert sum(any(each.drifted for each in result.columns) for result in results) <= 1
+    assert str(results[0]).startswith("No drift beyond noise in 9 columns.")
+
+
+def test_drift_is_measured_and_what_moved_is_named():
+    a, b = customers(0), customers(1).drop(columns="town").assign(region="north")
+    b["noise"] += 0.5
+    b.loc[::2, "plan"] = None
+    result = crossent.columns(a, b.rename(columns={"noise": "Noise"}))
+    plan, noise, *rest = result.columns
+    assert plan.js == pytest.approx(estimate.js_divergence(a.plan, b.plan).value)
+    assert plan.moves[0] == crossent.estimate.columns.Move("(missing)", 0, 0.5)
+    assert (noise.js, noise.psi) == pytest.approx((0.0303, 0.25), rel=0.2)
+    assert not any(each.js or each.psi or each.drifted for each in rest)
+    assert (result.removed, result.added) == (("town",), ("region",))
+
+
+def test_the_same_rows_in_another_format_do_not_drift(tmp_path):
+    table = customers(0).assign(
+        rate=np.tile(np.float32([0.1, 0.7]), 2000),
+        paid=np.tile([True, False], 2000),
+        day=pd.to_datetime(np.arange(4000) % 5, unit="D"),
+    )
+    table.to_parquet(tmp_path / "a.parquet")
+    table.to_csv(tmp_path / "b.csv", index=False, sep=";", decimal=",", na_rep="NA")
+    for other in (tmp_path / "b.csv", pl.from_pandas(table)):
+        assert not any(each.js for each in by_name(tmp_path / "a.parquet", other).values())
+
+
+def test_numbers_beside_text_are_still_numbers():
+    x = np.random.default_rng(0).normal(size=2000)
+    found = by_name({"x": np.where(x < -1, "<LOD", x.astype(str)), "y": x > 0}, target="y")["x"]
+    assert (found.kind, found.leak) == ("numbers and text", True)
+
+
+def test_integers_too_long_for_a_float_stay_apart():
+    ids = 10**18 + np.arange(100)
+    found = by_name({"typed": ids, "written": ids.astype(str)})
+    assert [(each.distinct, each.kind) for each in found.values()] == [(100, "id")] * 2
+
+
+@pytest.mark.parametrize("rows", [1, 2, 30])
+def test_degenerate_columns_have_a_report(rows):
+    table = {
+        "empty": [None] * rows,
+        "same": ["a"] * rows,
+        "wild": np.resize([np.inf, -np.inf, 1e308, 5e-324, -0.0], rows),
+        "lists": [[1, 2]] * rows,
+    }
+    for options in ({}, {"other": table}, *({"target": name} for name in list(table)[:3])):
+        result = crossent.columns(table, **options)
+        assert result.skipped == ("lists",)
+        assert "Left out, as the cells are lists" in result.to_html()
+        assert not any(each.gain or each.js for each in result.columns)
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "error", "message"),
+    [
+        ({"a": [1], "b": [2]}, {"target": "c"}, TableError, "no column 'c'"),
+        ({"a": [1]}, {"target": "a"}, TableError, "no column of single values but 'a'"),
+        ({"a": [1]}, {"other": {"b": [1]}}, TableError, "no column in common"),
+        ({"a": [1]}, {"other": {"a": [1]}, "target": "a"}, CrossentError, "Drop target="),
+        ({"a": ["1,200", "15"]}, {}, TableError, "'1,200' in 'a'.*thousands comma"),
+        (customers(0, 5000), {"target": "key"}, TableError, "over 4,096 different texts"),
+    ],
+)
+def test_bad_input(table, options, error, message):
+    with pytest.raises(error, match=message):
+        crossent.columns(table, **options)
