@@ -1,6 +1,6 @@
 """`crossent.text.score` beside lm-eval, the Transformers guide, a plain PyTorch loop and Polars.
 
-    python benchmarks/text.py long|short|choices|against|ranking|bfloat16|memory TEXT_FILE
+    python benchmarks/text.py long|short|choices|against|ranking|commands|bfloat16|memory TEXT_FILE
     python benchmarks/text.py stored
 
 Each gets the same float32 model, already loaded, and must give the same answer.
@@ -8,8 +8,11 @@ Each gets the same float32 model, already loaded, and must give the same answer.
 
 import argparse
 import copy
+import json
 import multiprocessing
 import re
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -127,10 +130,10 @@ def choices(model, tokenizer, corpus, options):
         return likelihoods
 
     peers = {f"lm-eval, batch size {size}": peer(size) for size in options.batch_sizes}
-    for kind, four in ("phrases", phrases), ("letters", [*"ABCD"]):
-        records = [{"prompt": each, "choices": four, "answer": 0} for each in prompts]
-        warm_up = [records[0] | {"prompt": "It"}]
-        compare_once(f"{len(records)} questions, {kind}", ours, peers, records, warm_up, rtol=1e-4)
+    four = [*"ABCD"] if options.letters else phrases
+    records = [{"prompt": each, "choices": four, "answer": 0} for each in prompts]
+    warm_up = [records[0] | {"prompt": "It"}]
+    compare_once(f"{len(records)} questions", ours, peers, records, warm_up, rtol=1e-4)
 
 
 def with_mantissa(model, bits):
@@ -153,7 +156,28 @@ def ranking(model, tokenizer, corpus, options):
         return [(each.cross_entropy, each.against.kl) for each in runs]
 
     sample, case = first_tokens(tokenizer, corpus, options.tokens), f"{options.tokens:,} tokens"
+    # The first long window of a process is slow, which a short warm-up would leave to `together`.
+    text.score(model, sample, tokenizer=tokenizer, against=model)
     compare_once(f"four models, {case}", together, {"four runs": singly}, sample, sample[:30])
+
+
+def commands(model, tokenizer, corpus, options):
+    """`ranking` as whole commands, which start Python and load the models."""
+
+    def run(*names):
+        command = [sys.executable, "-m", "crossent", "text", "-", "--against", options.model]
+        command += ["--json", *(f"--model={name}" for name in names)]
+        return json.loads(subprocess.check_output(command, input=sample.encode()))
+
+    sample = first_tokens(tokenizer, corpus, options.tokens)
+    with tempfile.TemporaryDirectory() as folder:
+        names = [f"{folder}/{bits}" for bits in (3, 4, 5, 6)]
+        for bits, name in enumerate(names, 3):
+            with_mantissa(model, bits).bfloat16().save_pretrained(name)
+        ours, fast = timed(lambda: sorted(each["kl"] for each in run(*names)["models"]))
+        theirs, slow = timed(lambda: sorted(run(name)["against"]["kl"] for name in names))
+    np.testing.assert_allclose(theirs, ours, rtol=1e-5)
+    print_row("four models", duration(fast), "four commands", duration(slow), f"{slow / fast:.2f}×")
 
 
 def stored(options):
@@ -260,7 +284,7 @@ def load(name, **changes):
 
 
 def main():
-    every = long, short, choices, against, ranking, stored, bfloat16, memory
+    every = long, short, choices, against, ranking, commands, stored, bfloat16, memory
     cases = {case.__name__: case for case in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
@@ -268,7 +292,8 @@ def main():
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--tokens", type=int, default=4096)
     parser.add_argument("--documents", type=int, default=1000)
-    parser.add_argument("--questions", type=int, default=4)
+    parser.add_argument("--questions", type=int, default=3)
+    parser.add_argument("--letters", action="store_true", help="as the choices, and not phrases")
     parser.add_argument("--records", type=int, default=1_000_000)
     parser.add_argument("--longest", type=int, default=70, help="of a document, in characters")
     parser.add_argument("--batch-sizes", type=int, nargs="*", default=[4, 8, 32])

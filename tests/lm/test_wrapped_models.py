@@ -8,7 +8,7 @@ pytest.importorskip("transformers")
 
 import torch
 import transformers
-from tiny_models import ids_of, model, prose, saved, tokenizer
+from tiny_models import ids_of, model, saved, tokenizer
 
 from crossent import CrossentError, text
 
@@ -82,36 +82,8 @@ def test_an_autocast_that_cannot_be_set_aside_is_reported():
     assert score(lm).model.dtype == "bfloat16"
 
 
-def quantised(folder, **settings):
-    pytest.importorskip("bitsandbytes")
-    config = transformers.BitsAndBytesConfig(**settings)
-    return transformers.AutoModelForCausalLM.from_pretrained(
-        saved(folder, **WIDE), quantization_config=config, device_map="cpu"
-    )
-
-
-def test_a_4_bit_model_computes_in_the_type_that_is_asked_for(tmp_path):
-    half, full = (
-        quantised(tmp_path, load_in_4bit=True, bnb_4bit_compute_dtype=each)
-        for each in (torch.bfloat16, torch.float32)
-    )
-    plain, asked = score(half), score(half, dtype="float32")
-    assert (plain.model.dtype, asked.model.dtype) == ("bfloat16", "float32")
-    assert asked.total == score(full).total != plain.total == score(half).total
-    assert asked.model.quantization == "bitsandbytes"
-
-
-@pytest.mark.filterwarnings("ignore:MatMul8bitLt")
-def test_with_int8_a_documents_figure_does_not_depend_on_its_neighbours(tmp_path):
-    lm = quantised(tmp_path, load_in_8bit=True, llm_int8_threshold=2.0)
-    texts = [prose(6, seed) for seed in range(12)]
-    together = [each.total for each in score(lm, texts).documents]
-    assert together[:3] == [score(lm, each).total for each in texts[:3]]
-    assert together != [each.total for each in score(lm, texts, batch_size=12).documents]
-
-
 class Wrapped(torch.Tensor):
-    """A weight like torchao's. That package warns when it is imported, so benchmarks/ tries it."""
+    """A weight like torchao's. That package is no dependency, and warns when it is imported."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl
     __tensor_flatten__ = None

@@ -79,6 +79,16 @@ def test_a_shared_prompt_runs_once():
     assert all(length < prompt for _, length in read[:-1])
 
 
+def test_each_choice_has_one_space_before_it():
+    records = [
+        {"q": prompt, "options": options, "right": 0}
+        for prompt, options in [("so", ["a", "the"]), ("so", [" a", "the"]), ("so ", ["a", "the"])]
+    ]
+    result = score(records)
+    assert likelihoods(result) == pytest.approx(likelihoods(result)[:2] * 3)
+    assert result.spaces_added == 2
+
+
 def test_minimal_pairs_need_no_prompt():
     pair = {"good": "the cat sat", "bad": "the cat rain,"}
     result = score([pair], prompt_field=None, choices=["bad", "good"], answer="good")

@@ -91,6 +91,13 @@ def test_sums_by_document_and_position_over_long_and_empty_records():
     assert singly.interval == pytest.approx(result.interval)
 
 
+@pytest.mark.parametrize("shape", ["numbers", "completions"])
+def test_bytes_are_those_of_the_records_text_and_unknown_without_it(shape):
+    records = [{"lp": SHAPES[shape], "text": each} for each in ("four", "", None)]
+    found = [text.score(texts=[records[0], each], logprobs="lp", field="text") for each in records]
+    assert [each.bytes for each in found] == [8, *[None if shape == "numbers" else 14] * 2]
+
+
 def test_token_ids_say_which_of_vllms_candidates_came():
     candidates = {str(n): {"logprob": -n, "rank": rank} for n, rank in [(1, 1), (3, 3), (2, 2)]}
     with pytest.raises(CrossentError, match="lost vLLM's order"):

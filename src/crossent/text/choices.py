@@ -54,7 +54,7 @@ def answer_key(chunks: Iterable[Chunk]) -> AnswerKey:
             found.append(question.answers[name])
         labels.append((chunk.id, chunk.name))
         lengths.append([len(choice) for choice in question.choices])
-        spaced += question.needs_space
+        spaced += question.continuations != question.choices
     (reading, answers), *others = readings.items()
     if not answers:
         raise CrossentError("there is no text to score: it is empty")

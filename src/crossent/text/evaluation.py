@@ -63,7 +63,8 @@ class Evaluation:
 
         def load(spec: ModelSpec, device: Any) -> tuple[LoadedModel, LanguageModel]:
             if spec is not self.against:
-                gc.collect()  # The last model's weights may be held by reference cycles.
+                if isinstance(spec.model, str | os.PathLike):
+                    gc.collect()  # The last model's weights may be held by reference cycles.
                 return load_validated(spec, device)
             if not reference:
                 loaded, model = load_validated(spec, device)

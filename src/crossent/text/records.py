@@ -26,10 +26,10 @@ class Question(NamedTuple):
     answers: dict[str, int]
 
     @property
-    def needs_space(self) -> bool:
-        """Whether a space goes after the prompt, as lm-eval puts it, since none is there."""
-        edges = [self.prompt[-1:], *(choice[:1] for choice in self.choices)]
-        return bool(self.prompt) and not any(map(str.isspace, edges))
+    def continuations(self) -> tuple[str, ...]:
+        """The choices, each after a space, as lm-eval puts it, unless one is there already."""
+        is_open = bool(self.prompt[-1:].strip())
+        return tuple(" " * (is_open and not each[0].isspace()) + each for each in self.choices)
 
 
 @dataclass(frozen=True)

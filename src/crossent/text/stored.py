@@ -1,6 +1,7 @@
 """Summarise log-probabilities that records already hold. This needs no model and no PyTorch."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from crossent.cluster.tasks import prefetch
 from crossent.errors import CrossentError
 from crossent.lm.source import ModelInfo, Source
 from crossent.lm.stored import SeenTokens, StoredToken, ids_key, stored_tokens
@@ -70,20 +72,29 @@ class _Pool(NamedTuple):
 
 
 def score_stored(corpus: Corpus, documents: DocumentWriter) -> Outcome:
+    """Read in this thread, while another summarises the pool before."""
     fields, vocabulary = corpus.fields, SeenTokens()
     summary, stats, excerpt = Summary(), CorpusStats(), Excerpt(vocabulary, paired=False)
-    for pool in _pools(_labelled(corpus.records(), fields, documents), fields):
-        first, surprise = stats.documents + 1, _surprise(pool)
-        stats.documents += len(pool.lengths)
-        if any(token.text is not None for token in pool.tokens):
-            tokens = _token_records(pool, first, surprise, vocabulary)
-            part, excerpt = summarise(tokens, None, paired=False), excerpt.extended(tokens)
-        else:
-            part = _summarise_numbers(pool, first, surprise)
-        documents.add(part)
-        summary += part
+    pools = _pools(_labelled(corpus.records(), fields, documents), fields)
+    with ThreadPoolExecutor(1) as thread:
+        started = (thread.submit(_summarised, pool, vocabulary) for pool in pools)
+        for future in prefetch(started, lambda: 2):
+            count, part, tokens = future.result()
+            stats.documents += count
+            excerpt = excerpt if tokens is None else excerpt.extended(tokens)
+            documents.add(part)
+            summary += part
     source = Source(ModelInfo(str(fields.logprobs), None, None, None, head=False), vocabulary)
     return Outcome(Setup(source), summary, stats, excerpt, corpus.name)
+
+
+def _summarised(pool: _Pool, vocabulary: SeenTokens) -> tuple[int, Summary, Tokens | None]:
+    """The number of its records, their summary, and their tokens if these have text."""
+    first, surprise = next(iter(pool.names)), _surprise(pool)
+    if all(token.text is None for token in pool.tokens):
+        return len(pool.lengths), _summarise_numbers(pool, first, surprise), None
+    tokens = _token_records(pool, first, surprise, vocabulary)
+    return len(pool.lengths), summarise(tokens, None, paired=False), tokens
 
 
 def _labelled(
@@ -150,10 +161,11 @@ def _number_lists(column: Any) -> tuple[Integers, pa.Array] | None:
 
 
 def _sizes(records: Records, key: str | None) -> Floats | float:
+    """The bytes of each record's text, or NaN if it has none."""
     if key is None:
         return np.nan
-    texts = enumerate(records.values(key))
-    return np.array([len(as_text(text, records.where(i)).encode()) for i, text in texts], float)
+    texts = (as_text(text, records.where(i)) for i, text in enumerate(records.values(key)))
+    return np.array([len(text.encode()) or np.nan for text in texts], float)
 
 
 def _surprise(pool: _Pool) -> Floats:
@@ -211,11 +223,15 @@ def _token_records(pool: _Pool, first: int, surprise: Floats, vocabulary: SeenTo
         for token, each in zip(pool.tokens, data, strict=True)
     ]
     bounds = pairwise([0, *pool.lengths.cumsum().tolist()])
-    for number, (start, stop) in enumerate(bounds, first):
+    sizes = np.broadcast_to(pool.sizes, pool.lengths.shape)
+    for number, ((start, stop), size) in enumerate(zip(bounds, sizes, strict=True), first):
         part, texts = tokens[start:stop], _texts(data[start:stop])
         part["document"], part["name"], part["text"] = number, pool.names[number], texts
         part["start"] = np.cumsum([0, *map(len, texts)])[:-1]
         part["position"] = np.arange(len(part)) + 1
+        # The record's own text is exact, where a server may have spelled its tokens otherwise.
+        if size > 0 and part["scored"].all():
+            part["bytes"] = size * (part["position"] == 1)
     return tokens
 
 

@@ -130,8 +130,8 @@ def chat_tokens(chunk: Chunk, chat: Chat, tokenizer: Tokenizer) -> Iterator[Toke
 
 def choice_tokens(chunk: Chunk, question: Question, tokenizer: Tokenizer) -> Iterator[Tokens]:
     """The tokens of the prompt and a choice, for each choice."""
-    for index, choice in enumerate(question.choices):
-        pair = chunk._replace(prompt=question.prompt, text=" " * question.needs_space + choice)
+    for index, choice in enumerate(question.continuations):
+        pair = chunk._replace(prompt=question.prompt, text=choice)
         for tokens in tokenize([pair], tokenizer):
             tokens["choice"] = index
             yield tokens
