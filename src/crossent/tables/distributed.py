@@ -9,7 +9,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, chain, islice, pairwise
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -32,7 +32,6 @@ from crossent.tables.table import (
     Batch,
     Table,
     check_same_columns,
-    distinct,
     renumber,
     with_constants,
 )
@@ -44,7 +43,6 @@ _PARTITIONS_PER_THREAD = 8
 _TEXT_COST = 16
 _FILES_PER_TASK = 64
 # A column with more distinct values than this holds no classes, so its reader will soon stop.
-_MAX_DISTINCT = 1 << 16
 _CHECKSUM_BYTES = 1 << 14
 
 
@@ -180,15 +178,6 @@ class DistributedTable(Table):
 
     def head(self, rows: int = HEAD_ROWS) -> Batch:
         return self.local.head(rows)
-
-    def distinct(self, column: str) -> Iterator[str]:
-        seen: set[str] = set()
-        for names in self.map(_distinct, [column], lambda: (column,)):
-            yield from (name for name in names if name not in seen)
-            seen.update(names)
-            if len(names) == _MAX_DISTINCT:
-                yield from (name for name in self.local.distinct(column) if name not in seen)
-                return
 
     def map(
         self, function: Callable[..., Any], columns: Sequence[str], args: Callable[[], Any]
@@ -340,7 +329,3 @@ def _until_cancelled(batches: Iterator[Batch]) -> Iterator[Batch]:
     for batch in batches:
         stop_if_cancelled()
         yield batch
-
-
-def _distinct(batches: Iterator[Batch], column: str) -> list[str]:
-    return [*islice(distinct(batches, column), _MAX_DISTINCT)]

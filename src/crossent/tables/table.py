@@ -12,7 +12,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from crossent.errors import TableError
-from crossent.literals import is_missing
 from crossent.tables.buffers import from_texts
 from crossent.tables.columns import Column, hash64, plain_numbers
 
@@ -145,25 +144,9 @@ class Table:
         batches = (batch[column].labels() for batch in self.batches([column]))
         return sum(int(hash64(each.hashes())[each.codes].sum()) for each in batches) % 2**64
 
-    def distinct(self, column: str) -> Iterator[str]:
-        """A column's values, missing ones aside, each as soon as it first appears."""
-        return distinct(self.batches([column]), column)
-
 
 def _no_rows(columns: Sequence[str]) -> Iterator[Batch]:
     return iter(())
-
-
-def distinct(batches: Iterable[Batch], column: str) -> Iterator[str]:
-    """The values of a column in some batches, as `Table.distinct` gives them."""
-    seen = set()
-    for batch in batches:
-        labels = batch[column].labels()
-        codes, first = np.unique(labels.codes, return_index=True)
-        for name in (labels.names[code] for code in codes[first.argsort()]):
-            if name not in seen and not is_missing(name):
-                seen.add(name)
-                yield name
 
 
 def fold(name: str) -> str:
