@@ -15,12 +15,13 @@ NO_AND_YES = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t
 FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 """A table for `str.translate`, from the full-width forms to ASCII."""
 
+_MISSING = re.compile(MISSING)
 _NUMBER = re.compile(NUMBER, re.ASCII)
 
 
 def is_missing(text: str) -> bool:
     """Whether a cell is empty, or one of the usual ways to write that: NA, NaN, null…"""
-    return re.match(MISSING, text) is not None
+    return _MISSING.match(text) is not None
 
 
 def with_ascii_digits(text: str) -> str:

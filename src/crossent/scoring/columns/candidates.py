@@ -60,11 +60,11 @@ def is_pick(survey: Survey, column: str) -> bool:
     """
     title = survey.title(column)
     others = (other for other in survey.truths if other != column)
-    if fold(title) == "label":
-        score = survey.table.lookup("score")
+    if follows("label", title) and len(survey[column].labels) == 2:
         truths = (c for c in others if follows(names.TRUTH, survey.title(c)))
-        has_truth = any(len(survey[c].labels) == len(survey[column].labels) == 2 for c in truths)
-        return bool(has_truth and score and 0.5 <= survey[score].low <= survey[score].high <= 1)
+        has_truth = any(len(survey[c].labels) == 2 for c in truths)
+        score = has_truth and survey.table.lookup("score")
+        return bool(score and 0.5 <= survey[score].low <= survey[score].high <= 1)
     return follows(names.PICK, title) or (
         any(follows(names.PICK, word) for word in names.words(title))
         and any(follows(names.PICK, without(title, survey.title(c)) or "") for c in others)
@@ -102,7 +102,7 @@ def model_candidates(survey: Survey) -> list[Part]:
     found += [Part((c,), "named") for c in survey.models if _holds_forecasts(survey, c)]
     likely = [part for part in found if model_name(survey, part) or is_sound(survey, part)]
     found += [named for part in likely if (named := with_keys(survey, part))]
-    return found + [pick for part in singles for pick in _picks(survey, part)]
+    return [*found, *_picks(survey, singles)]
 
 
 def is_whole(survey: Survey, part: Part) -> bool:
@@ -218,19 +218,20 @@ def _could_be_model(survey: Survey, part: Part) -> bool:
     return name == Name.USUAL and (profile.is_numeric or not profile.filled)
 
 
-def _picks(survey: Survey, part: Part) -> Iterator[Part]:
+def _picks(survey: Survey, parts: Sequence[Part]) -> Iterator[Part]:
     """The confidence in one of two picks is never under a half, unless its name insists."""
-    if part.form != "single" or survey.options.logits or not _is_in_range(survey, part):
-        return
-    half = 50 if survey.is_percent(part.columns) else 0.5
-    for column in survey.models:
-        pick, labels = Part(part.columns, "pick", (column,)), survey[column].labels
-        if not labels or survey[column].fractions or column == part.name:
+    keys = [c for c in survey.models if survey[c].labels and not survey[c].fractions]
+    named = [column for column in keys if is_pick(survey, column)]
+    for part in parts:
+        if part.form != "single" or survey.options.logits or not _is_in_range(survey, part):
             continue
-        insists = len(labels) > 2 or follows("prediction score", part.name)
-        usual = model_name(survey, pick)
-        if (survey[part.name].low >= half and (usual or len(labels) == 2)) or (usual and insists):
-            yield pick
+        is_high = survey[part.name].low >= (50 if survey.is_percent(part.columns) else 0.5)
+        for column in (c for c in (keys if is_high else named) if c != part.name):
+            pick, size = Part(part.columns, "pick", (column,)), len(survey[column].labels)
+            usual = column in named and model_name(survey, pick)
+            insists = size > 2 or follows("prediction score", part.name)
+            if (is_high and (usual or size == 2)) or (usual and insists):
+                yield pick
 
 
 def _sets(survey: Survey, numeric: list[str]) -> list[Part]:
@@ -238,7 +239,9 @@ def _sets(survey: Survey, numeric: list[str]) -> list[Part]:
     options = survey.options
     soft = [c for c in numeric if _is_soft(survey, c)]
     folded = {fold(survey.title(column)): column for column in numeric}
-    labelled = ({folded.get(fold(label)) for label in survey[c].labels} for c in survey.truths)
+    # A column of probabilities has too many values to name any columns.
+    few = (survey[c] for c in survey.truths if not (survey[c].fractions and survey[c].has_many))
+    labelled = ({folded.get(fold(label)) for label in profile.labels} for profile in few)
     sets = sorted(_by_affix(numeric), key=len, reverse=True)
     sets += [[c for c in numeric if c in each] for each in labelled if len(each - {None}) > 1]
     sets += [soft] if options.logits else [soft, *_runs(survey, soft), numeric]

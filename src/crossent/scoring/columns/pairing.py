@@ -169,6 +169,8 @@ def _fits(start: Layout, classes: Classes, labels: Mapping[str, int]) -> bool:
 def _two_outcomes(survey: Survey, start: Layout) -> Classes:
     """The two outcomes among the labels, and those of any pick."""
     labels, positive = survey[start.truth.name].labels, survey.options.positive
+    if survey[start.truth.name].has_many and not survey[start.truth.name].fractions:
+        raise _too_many(survey, start, labels)
     for column in start.model.keys:
         labels = labels + survey[column].labels
     said = {answer(label): plain(label) for label in sorted(labels, key=len)}

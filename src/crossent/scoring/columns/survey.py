@@ -75,6 +75,11 @@ class Profile:
         return max(self.highs.values(), default=-inf)
 
     @property
+    def has_many(self) -> bool:
+        """Whether the `labels` are only examples."""
+        return len(self.labels) > MAX_LABELS
+
+    @property
     def is_numeric(self) -> bool:
         return 2 * self.numbers > self.filled
 
