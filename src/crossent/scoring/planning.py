@@ -171,7 +171,7 @@ def _with_truth(
 
 def _reader(survey: Survey, options: Options) -> tuple[Reader, Survey]:
     layout, survey = find_layout(replace(survey, options=options))
-    advice = scale_advice(survey, layout.model, layout.truth)
+    advice = scale_advice(survey, layout.model)
     reader = Reader(survey.table, layout, options.logits, options.multilabel, advice)
     return reader.with_rounding(survey.rows(layout.columns)), survey
 

@@ -51,7 +51,7 @@ def _skill(survey: Survey, layout: Layout) -> float:
         return float(np.nan_to_num(1 - np.square(y - q).sum() / np.square(y - y.mean(0)).sum()))
 
 
-def scale_advice(survey: Survey, model: Part, truth: Part | None = None) -> Message:
+def scale_advice(survey: Survey, model: Part) -> Message:
     """What a model's values look like, if most are not probabilities as they stand."""
     if is_sound(survey, model) or not len(values := survey.values(model)):
         return Message.of()
@@ -62,7 +62,8 @@ def scale_advice(survey: Survey, model: Part, truth: Part | None = None) -> Mess
     if low >= 0 and high <= 1:
         if values.sum(axis=1).max() <= 1.02:
             return Message.of(". Is a class's column missing?")
-        if truth and truth.form == "single":
+        others = (survey[column] for column in survey.truths if column not in model.columns)
+        if sum(each.width or 1 for each in others if each.is_in_range) < values.shape[1]:
             return Message.of(". If these are one-vs-rest scores, divide each row by its sum")
         return ". If each is the chance of a label of its own, add " + parameter("multilabel", True)
     if np.mean((values < 0) | (values > 1)) < 0.1:
