@@ -245,6 +245,16 @@ def test_a_learnt_scale_is_refused_and_the_sharded_model_left_alone():
     assert_close(alone(model), expected(), **CLOSE)
 
 
+def test_a_group_is_refused_where_the_models_loss_is_not_a_mean():
+    def summed(logits, labels, **others):
+        return F.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="sum") / 7
+
+    model = tiny("llama")
+    model.loss_function = summed
+    with pytest.raises(CrossentError, match="reduces the tokens in its own way"):
+        patch(model, group=WORLD)(input_ids=TOKENS, labels=STEPS[0])
+
+
 @pytest.mark.parametrize("copied", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
 def test_a_copy_keeps_the_group(copied):
     check(DistributedDataParallel(copied(patch(tiny("llama"), group=WORLD))), expected())
