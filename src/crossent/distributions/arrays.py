@@ -29,6 +29,11 @@ def is_xarray(value: Any) -> bool:
     return xarray is not None and isinstance(value, xarray.DataArray)
 
 
+def is_sparse(value: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(value))
+
+
 def is_foreign(value: Any) -> bool:
     """Whether this is an array of PyTorch, JAX or another array API library besides NumPy."""
     if isinstance(value, (np.ndarray, np.generic)):

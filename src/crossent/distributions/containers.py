@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from crossent.distributions.arrays import dtype_name, is_foreign, is_xarray, namespace
+from crossent.distributions.arrays import dtype_name, is_foreign, is_sparse, is_xarray, namespace
 from crossent.distributions.counts import Counts
 from crossent.distributions.forms import (
     HALF_ROUNDING,
@@ -106,6 +106,11 @@ def _unpack(data: Any, name: str, fill: float) -> tuple[Array, tuple[Any, ...]]:
         return _stack(data, name), ()
     if is_foreign(data):
         return data, ()
+    if is_sparse(data):
+        raise ShapeError(
+            f"{name} is sparse, which only the measures of whole distributions take, such as "
+            f"cross_entropy and kl_divergence. Pass {name}.toarray()."
+        )
     if isinstance(data, Mapping):
         keys, items = list(data), list(data.values())
         if items and isinstance(items[0], Mapping):

@@ -18,6 +18,7 @@ from crossent.distributions.containers import (
     read_rows,
     require_materialised,
 )
+from crossent.distributions.sparse import holds_sparse
 from crossent.distributions.validation import (
     check_probabilities,
     has_nan,
@@ -28,6 +29,7 @@ from crossent.distributions.validation import (
 from crossent.errors import DistributionError, parameter
 from crossent.kernels import Kernel
 from crossent.kernels.formulas import statistics
+from crossent.measures.sparse import run_sparse
 from crossent.units import in_base
 
 
@@ -104,7 +106,7 @@ def entropy(p: Distribution, *, axis: int = -1, base: float = e) -> Any:
         C. E. Shannon, "A Mathematical Theory of Communication", Bell System Technical Journal 27,
         1948.
     """
-    return _measure(statistics.entropy, base, read_rows(p, "p", axis))
+    return _measure(statistics.entropy, base, axis, p)
 
 
 def cross_entropy(p: Distribution, q: Distribution, *, axis: int = -1, base: float = e) -> Any:
@@ -137,7 +139,7 @@ def cross_entropy(p: Distribution, q: Distribution, *, axis: int = -1, base: flo
     References:
         I. Goodfellow, Y. Bengio and A. Courville, *Deep Learning*, 2016, section 3.13.
     """
-    return _measure(statistics.cross_entropy, base, *read_pair(p, q, axis))
+    return _measure(statistics.cross_entropy, base, axis, p, q)
 
 
 def kl_divergence(p: Distribution, q: Distribution, *, axis: int = -1, base: float = e) -> Any:
@@ -173,7 +175,7 @@ def kl_divergence(p: Distribution, q: Distribution, *, axis: int = -1, base: flo
         S. Kullback and R. A. Leibler, "On Information and Sufficiency", Annals of Mathematical
         Statistics 22(1), 1951.
     """
-    return _measure(statistics.kl, base, *read_pair(p, q, axis))
+    return _measure(statistics.kl, base, axis, p, q)
 
 
 def js_divergence(p: Distribution, q: Distribution, *, axis: int = -1, base: float = e) -> Any:
@@ -206,7 +208,7 @@ def js_divergence(p: Distribution, q: Distribution, *, axis: int = -1, base: flo
         J. Lin, "Divergence Measures Based on the Shannon Entropy", IEEE Transactions on Information
         Theory 37(1), 1991.
     """
-    return _measure(statistics.js, base, *read_pair(p, q, axis))
+    return _measure(statistics.js, base, axis, p, q)
 
 
 def perplexity(p: Distribution, q: Distribution | None = None, *, axis: int = -1) -> Any:
@@ -239,6 +241,9 @@ def perplexity(p: Distribution, q: Distribution | None = None, *, axis: int = -1
         Difficulty of Speech Recognition Tasks", Journal of the Acoustical Society of America 62,
         1977.
     """
+    if holds_sparse(p) or holds_sparse(q):
+        with np.errstate(over="ignore"):
+            return np.exp(entropy(p, axis=axis) if q is None else cross_entropy(p, q, axis=axis))
     inputs = (read_rows(p, "p", axis),) if q is None else read_pair(p, q, axis)
     try:
         nats = run_checked(statistics.entropy if q is None else statistics.cross_entropy, *inputs)
@@ -273,5 +278,9 @@ def _advice_for_tokens(p: Rows) -> str:
     )
 
 
-def _measure(kernel: Kernel, base: float, *inputs: Rows) -> Any:
+def _measure(kernel: Kernel, base: float, axis: int, *given: Distribution) -> Any:
+    p, q = given[0], given[-1]
+    if holds_sparse(p) or holds_sparse(q):
+        return label_result(in_base(run_sparse(kernel, axis, *given), base))
+    inputs = (read_rows(p, "p", axis),) if len(given) == 1 else read_pair(p, q, axis)
     return label_rows(in_base(run_checked(kernel, *inputs), base), *inputs)
