@@ -75,12 +75,13 @@ def report(score: Score, context: Context) -> Iterator[Block]:
     yield Note(" ".join(_method(score)) + " " + independence(score.clusters, score.columns.cluster))
 
 
-def _unit(score: Score) -> Unit:
-    return BITS if score.unit == BITS.name else NATS
+def unit_named(name: str) -> Unit:
+    """The unit that a result names."""
+    return BITS if name == BITS.name else NATS
 
 
 def _amount(score: Score, value: float) -> str:
-    return _unit(score).amount(value)
+    return unit_named(score.unit).amount(value)
 
 
 def _in_other_unit(score: Score) -> str:
@@ -176,11 +177,13 @@ def _findings(score: Score, context: Context) -> Iterator[str]:
     reasons = score.interval_reason, score.against.interval_reason if score.against else None
     yield from dict.fromkeys(filter(None, reasons))
     if score.calibration:
-        yield score.calibration.sentence(_unit(score).amount)
+        yield score.calibration.sentence(unit_named(score.unit).amount)
     if column := context.model_column:
         yield (
-            f"These figures pool the rows of every {column}. To rank them on the rows that they "
-            "have in common, use crossent compare with " + parameter("model_column", column) + "."
+            f"If {column} names several models, these figures pool them. To rank them on the rows "
+            "that they have in common, use crossent compare with "
+            + parameter("model_column", column)
+            + "."
         )
 
 

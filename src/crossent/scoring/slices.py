@@ -16,7 +16,7 @@ from crossent.scoring.job import Job
 from crossent.scoring.metrics import GROUP_METRICS
 from crossent.scoring.result import Score, Slice
 from crossent.scoring.summary import Summary
-from crossent.stats.intervals import Estimate
+from crossent.stats.intervals import Estimate, Interval
 from crossent.stats.mergeable import NamedSums
 from crossent.units import Percent, Unit, number
 
@@ -100,7 +100,7 @@ def class_table(score: Score) -> Table:
     shown = ranked[:MAX_ROWS]
     columns = _first_columns(score, shown) | _metric_columns(score, shown)
     columns |= {"difference": [each.difference for each in shown]} if score.against else {}
-    return _table(f"Loss by {kind}", kind, ranked, columns, _TERMINAL_CLASSES, score.unit)
+    return _table(f"Loss by {kind}", [kind], ranked, columns, _TERMINAL_CLASSES, score.unit)
 
 
 def group_blocks(score: Score, by: Sequence[str]) -> Iterator[Block]:
@@ -120,7 +120,7 @@ def group_blocks(score: Score, by: Sequence[str]) -> Iterator[Block]:
     columns = _first_columns(score, shown)
     caption = "Each group's baseline is the loss of always predicting its own class frequencies."
     if not score.against:
-        columns["95% interval"] = [_span(each) for each in shown]
+        columns["95% interval"] = [span(each.interval) for each in shown]
     if has_skill:
         columns["baseline"] = [each.baseline for each in shown]
         columns["skill"] = [percent(each.skill) for each in shown]
@@ -132,7 +132,7 @@ def group_blocks(score: Score, by: Sequence[str]) -> Iterator[Block]:
         columns |= _metric_columns(score, shown)
     if reason := next(filter(None, (each.interval_reason for each in shown)), None):
         caption += f" Some groups cannot support an interval. In the first: {reason}"
-    yield _table(title, kind, ranked, columns, _TERMINAL_GROUPS, score.unit, caption)
+    yield _table(title, by, ranked, columns, _TERMINAL_GROUPS, score.unit, caption)
 
 
 def _first_columns(score: Score, shown: Sequence[Slice]) -> dict[str, list[Any]]:
@@ -150,17 +150,17 @@ def _metric_columns(score: Score, shown: Sequence[Slice]) -> dict[str, list[Any]
 
 def _table(
     title: str,
-    kind: str,
+    keys: Sequence[str],
     ranked: Sequence[Slice],
     columns: dict[str, list[Any]],
     most: int,
     bars: str,
     caption: str = "",
 ) -> Table:
-    names = [each.name or "(empty)" for each in ranked[:MAX_ROWS]]
-    rows = list(zip(names, *columns.values(), strict=True))
+    names = ([x or "(empty)" for x in each.values or [each.name]] for each in ranked[:MAX_ROWS])
+    rows = [[*name, *cells] for name, *cells in zip(names, *columns.values(), strict=True)]
     shown = len(rows) if len(rows) <= most + 1 else most
-    return Table(title, [kind, *columns], rows, shown, bars, caption, total=len(ranked))
+    return Table(title, [*keys, *columns], rows, shown, bars, caption, total=len(ranked))
 
 
 def percent(share: float | None) -> Percent | None:
@@ -168,10 +168,11 @@ def percent(share: float | None) -> Percent | None:
     return None if share is None else Percent(share)
 
 
-def _span(group: Slice) -> str:
-    if group.interval is None:
+def span(interval: Interval | None) -> str:
+    """An interval as a table's cell. An infinite loss is certain, and needs none."""
+    if interval is None:
         return "none"
-    return " to ".join(number(end, padded=True) for end in group.interval)
+    return " to ".join(number(end, padded=True) for end in interval) * isfinite(interval[0])
 
 
 def _winner(group: Slice) -> str:

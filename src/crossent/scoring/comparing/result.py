@@ -16,11 +16,11 @@ from crossent.scoring.charts import reliability_of_models
 from crossent.scoring.estimates import Sampled, in_unit, unless_nan
 from crossent.scoring.job import Job
 from crossent.scoring.reader import Reader
-from crossent.scoring.report import described, independence
-from crossent.scoring.slices import percent
+from crossent.scoring.report import described, independence, unit_named
+from crossent.scoring.slices import percent, span
 from crossent.scoring.summary import Summary
 from crossent.stats.intervals import Interval
-from crossent.units import BITS, NATS, Unit, counted, number
+from crossent.units import Unit, counted, number
 
 _DRAWN_MODELS, _TERMINAL_MODELS = 4, 30
 
@@ -164,20 +164,16 @@ def rank(job: Job, summary: Summary, unit: Unit) -> Ranking:
         clusters=clusters,
         baseline=baseline and unit.convert(baseline),
         models=tuple(models),
-        _subject=Subject(subject | {"Models": listed([m.name for m in models], 3)}, page_only=True),
+        _subject=Subject(subject | {"Models": listed([m.name for m in models], 4)}, page_only=True),
         _closing=(*([reliability_of_models(drawn)] if drawn else []), _method(job, clusters)),
     )
-
-
-def _amount(ranking: Ranking, value: float) -> str:
-    return (BITS if ranking.unit == BITS.name else NATS).amount(value)
 
 
 def _conclusion(ranking: Ranking) -> str:
     (best, second, *_), rows = ranking.models, counted(ranking.rows, "row")
     if best.impossible_rows:
         return "Every model's loss is infinite: each gave probability 0 to something that happened."
-    loss = _amount(ranking, best.cross_entropy)
+    loss = unit_named(ranking.unit).amount(best.cross_entropy)
     if tied := [each.name for each in ranking.models[1:] if each.tied]:
         return (
             f"{best.name} has the lowest loss, {loss}, but {rows} cannot tell it from "
@@ -212,16 +208,12 @@ def _table(ranking: Ranking) -> Table:
         "recalibrated": [each.after for each in models],
         "skill": [percent(each.skill) for each in models],
         "difference": [None, *(each.difference for each in models[1:])],
-        "95% interval": ["", *(_span(each.interval) for each in models[1:])],
+        "95% interval": ["", *(span(each.interval) for each in models[1:])],
         "verdict": ["lowest", *("unclear" if each.tied else "worse" for each in models[1:])],
     }
     shown = {key: cells for key, cells in columns.items() if any(x is not None for x in cells)}
     rows = list(zip(*shown.values(), strict=True))
     return Table("The models, best first", list(shown), rows, _TERMINAL_MODELS, ranking.unit)
-
-
-def _span(interval: Interval | None) -> str:
-    return " to ".join(number(end, padded=True) for end in interval) if interval else "none"
 
 
 def _findings(ranking: Ranking) -> Iterator[str]:
