@@ -15,6 +15,7 @@ nav:
   - Commands:
       - Shared options: command.md
       - score: score.md
+      - compare: compare.md
       - explain: explain.md
       - columns and estimates: estimate.md
       - code and questions: coding.md

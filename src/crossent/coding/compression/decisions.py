@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crossent.errors import import_extra
+from crossent.stats.intervals import Floats
 
 stream = import_extra("constriction", "compress").stream
 
@@ -30,7 +31,6 @@ BIN = 256
 CELLS = 6 * BIN
 MIN_PROBABILITY = 2.0**-60
 
-Floats = NDArray[np.float64]
 Integers = NDArray[np.intp]
 
 

@@ -6,7 +6,6 @@ from itertools import compress
 from numbers import Integral
 
 import numpy as np
-from numpy.typing import NDArray
 
 from crossent.coding.codebook import code_lengths
 from crossent.coding.prefix.result import Code
@@ -16,8 +15,8 @@ from crossent.errors import CrossentError, ShapeError, parameter
 from crossent.kernels import compile_from
 from crossent.measures import decompose
 from crossent.measures.explanation import surprises
+from crossent.stats.intervals import Floats
 
-Floats = NDArray[np.float64]
 LONGEST_BLOCK = 22
 MAX_BLOCKS = 2**LONGEST_BLOCK
 

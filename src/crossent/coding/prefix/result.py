@@ -29,9 +29,9 @@ from crossent.report import (
     Tree,
     listed,
 )
+from crossent.stats.intervals import Floats
 from crossent.units import BITS, counted
 
-Floats = NDArray[np.float64]
 TERMINAL_ROWS = 16
 
 

@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
-from numpy.typing import NDArray
 
 from crossent.coding.questions.decision_tree import DecisionTree, Ints, Problem
+from crossent.stats.intervals import Floats
 
-Floats = NDArray[np.float64]
 MAX_COSTS = 3**16  # Enough for sixteen yes/no columns, in 344 MB.
 MAX_VALUES, MAX_PATTERNS = 64, 2**8  # Values in all columns; patterns in either half.
 ROWS_AT_ONCE = 32  # Few enough to stay in the CPU cache.

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from crossent.coding.questions.decision_tree import Problem
 from crossent.errors import TableError
 from crossent.literals import NO_AND_YES
+from crossent.stats.intervals import Floats
 from crossent.tables import Column, Table
 from crossent.tables.columns import plain_numbers
 
@@ -115,7 +116,6 @@ def _yes_value(values: list[str]) -> int | None:
     return None
 
 
-Floats = NDArray[np.float64]
 # The search uses integer weights, so that its sums are exact. They total about 2**WEIGHT_BITS.
 WEIGHT_BITS = 44
 
