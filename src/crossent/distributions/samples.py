@@ -141,7 +141,8 @@ def _encode(flat: Any, name: str) -> Encoded:
         codes = np.fromiter(map(code_of.__getitem__, flat), np.intp, len(flat))
         return Encoded(np.fromiter(code_of, object, len(code_of)), codes)
     if not isinstance(flat, np.ndarray):
-        encoded = flat.dictionary_encode().combine_chunks()
+        encoded = flat.dictionary_encode()
+        encoded = encoded.chunk(0) if encoded.num_chunks == 1 else encoded.combine_chunks()
         return Encoded(np.array(encoded.dictionary.to_pylist(), object), encoded.indices.to_numpy())
     if flat.dtype.kind == "b":
         return Encoded(np.array([False, True]), flat.view(np.uint8))

@@ -50,11 +50,16 @@ class DictionaryEncoded:
     def hashes(self) -> NDArray[np.uint64]:
         """A 64-bit hash of each distinct text, the same in every batch and process."""
         data, bounds = text_bytes(self.texts)
-        lengths = np.diff(bounds)
-        place = np.arange(len(data)) - np.repeat(bounds[:-1], lengths)
-        terms = hash64((place << 8) + data)
+        # A text's hash is a sum over its words of 8 bytes, each with the length that is left.
+        words = (np.diff(bounds) + 7) >> 3
+        first = np.concatenate([[0], words.cumsum()])
+        start = 8 * np.arange(first[-1]) + np.repeat(bounds[:-1] - 8 * first[:-1], words)
+        left = np.repeat(bounds[1:], words) - start
+        at_each_byte = np.ndarray(len(data), "<u8", np.pad(data, (0, 8)), strides=(1,))
+        content = at_each_byte[start] << np.maximum(64 - 8 * left, 0).view(np.uint64)
+        terms = hash64(hash64(content) + left.view(np.uint64))
         running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
-        return np.diff(running[bounds])
+        return np.diff(running[first])
 
 
 def hash64(numbers: Any) -> Any:

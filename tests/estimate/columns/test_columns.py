@@ -123,6 +123,20 @@ def test_numbers_beside_text_are_still_numbers():
     assert (found.kind, found.leak) == ("numbers and text", True)
 
 
+@pytest.mark.parametrize("gap", ["", "NA", "null", "?", " n/a "])
+@pytest.mark.parametrize("start", [0, 500])
+def test_a_gap_among_numbers_in_text_is_missing(gap, start):
+    cells = np.arange(0.5, 1000).astype(str).astype(object)
+    cells[start : start + 250] = gap
+    found = by_name({"x": cells})["x"]
+    assert (found.kind, found.missing, found.distinct) == ("numbers", 0.25, 750)
+
+
+def test_texts_that_differ_in_one_byte_or_in_length_stay_apart():
+    texts = ["a" * before + "b" + "a" * after for before in range(30) for after in range(30)]
+    assert by_name({"x": [*texts, "b\0", "b\0\0"]})["x"].distinct == 902
+
+
 def test_integers_too_long_for_a_float_stay_apart():
     ids = 10**18 + np.arange(100)
     found = by_name({"typed": ids, "written": ids.astype(str)})
@@ -151,7 +165,8 @@ def test_degenerate_columns_have_a_report(rows):
         ({"a": [1]}, {"target": "a"}, TableError, "no column of single values but 'a'"),
         ({"a": [1]}, {"other": {"b": [1]}}, TableError, "no column in common"),
         ({"a": [1]}, {"other": {"a": [1]}, "target": "a"}, CrossentError, "Drop target="),
-        ({"a": ["1,200", "15"]}, {}, TableError, "'1,200' in 'a'.*thousands comma"),
+        ({"a": ["1,200", "15"]}, {}, TableError, "'1,200' in 'a'.*thousands separator"),
+        ({"a": ["1.200,5", "15,5"]}, {}, TableError, "thousands separator"),
         (customers(0, 5000), {"target": "key"}, TableError, "over 4,096 different texts"),
     ],
 )

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from crossent import literals
 from crossent.estimate.special import Integers
 from crossent.stats.intervals import Floats
 from crossent.tables import Column, DictionaryEncoded
@@ -24,7 +25,7 @@ MAX_SHIFT = 50
 _MAGNITUDE = (1 << 63) - 1
 # A float cannot tell longer integers from their neighbours, so they are taken as texts.
 _MAX_INTEGER = 2.0**53
-# Only a text that matches can be a number or a word for missing. It is quicker than parsing.
+_PROBE = 256
 _MAY_BE_NUMBER = r"(?i)^([^a-df-z]*|.{1,4}|[-+−]?infinity)$"
 _BOOLEANS = ("True", "TRUE", "False", "FALSE")
 
@@ -40,13 +41,17 @@ class Keys(NamedTuple):
 
 def read_keys(column: Column) -> Keys:
     """Each cell is read by itself, so its key is the same in any batch and any format."""
-    numbers = None if pa.types.is_boolean(column.cells.type) else plain_numbers(column.cells)
+    numbers = None if pa.types.is_boolean(column.cells.type) else _plain(column.cells)
     if numbers is not None and not _is_too_long(column, numbers).any():
         return Keys(keys_of(numbers), _are_whole(numbers), from_texts([]), np.empty(0, np.int64))
-    labels = column.labels()
+    # Encoding saves work only where texts repeat.
+    if column.is_nested or len(column[:_PROBE].labels().texts) < _PROBE:
+        labels = column.labels()
+    else:
+        labels = DictionaryEncoded(np.arange(len(column.cells)), column.text())
     distinct = replace(column, cells=labels.texts)
     numbers, is_text = np.full(len(labels.texts), np.nan), np.ones(len(labels.texts), bool)
-    likely = np.flatnonzero(_matches(labels.texts, _MAY_BE_NUMBER) | distinct.equals(""))
+    likely = _likely_numbers(labels.texts)
     candidates = replace(distinct, cells=labels.texts.take(from_numpy(likely)))
     numbers[likely], unreadable = candidates.try_numbers()
     is_text[likely] = _is_too_long(candidates, numbers[likely])
@@ -61,6 +66,36 @@ def read_keys(column: Column) -> Keys:
     ) | FIRST_TEXT
     is_used = np.bincount(labels.codes, minlength=len(keys)) > 0
     return Keys(keys[labels.codes], _are_whole(numbers[is_used & ~is_text]), texts, text_keys)
+
+
+def _plain(cells: pa.Array) -> Floats | None:
+    """The fast path, for plain numbers and gaps. Arrow's cast would fail at a gap in text."""
+    if cells.type != pa.string() or cells.null_count:
+        return plain_numbers(cells)
+    if len(cells) > _PROBE and _plain(cells[:_PROBE]) is None:
+        return None
+    first, lengths = _first_bytes(cells)
+    is_gap = (lengths == 0) | (lengths <= 4) & (first > ord("9"))
+    if is_gap.any():
+        is_gap[is_gap] = _matches(cells.filter(from_numpy(is_gap)), literals.MISSING)
+        cells = cells.take(from_numpy(np.arange(len(cells)), valid=~is_gap))
+    return plain_numbers(cells)
+
+
+def _likely_numbers(texts: pa.Array) -> Integers:
+    """The positions of the texts that may be numbers or missing. This is quicker than parsing."""
+    first, lengths = _first_bytes(texts)
+    letter = first | 0x20
+    is_word = (lengths > 4) & (letter >= ord("a")) & (letter <= ord("z")) & (letter != ord("i"))
+    others = np.flatnonzero(~is_word)
+    return others[_matches(texts.take(from_numpy(others)), _MAY_BE_NUMBER)]
+
+
+def _first_bytes(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Each text's first byte, which for an empty one is arbitrary, and its length."""
+    data, bounds = text_bytes(texts)
+    first = (data if len(data) else np.zeros(1, np.uint8)).take(bounds[:-1], mode="clip")
+    return first, np.diff(bounds)
 
 
 def keys_of(numbers: Floats) -> Integers:

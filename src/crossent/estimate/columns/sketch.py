@@ -180,7 +180,8 @@ def _new_names(read: list[Keys], before: DistinctSample, after: DistinctSample) 
     names: dict[int, str] = {}
     for each in (each for each in read if len(each.text_keys)):
         kept = np.flatnonzero(after.keeps(each.text_keys))
-        new = kept[~np.isin(each.text_keys[kept], before.keys, kind="sort")]
+        keys = each.text_keys[kept]
+        new = kept[before.keys.searchsorted(keys) == before.keys.searchsorted(keys, "right")]
         texts = pc.utf8_slice_codeunits(each.texts.take(from_numpy(new)), 0, _MAX_NAME)
         names.update(zip(each.text_keys[new].tolist(), texts.to_pylist(), strict=True))
     return names

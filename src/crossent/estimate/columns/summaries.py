@@ -51,8 +51,9 @@ def against_target(
     finding = resolve(estimators.mutual_information, table, values.variable, target.variable, level)
     whole = estimators.entropy(target.variable.counts)[0]
     gain = 0.0 if summary.kind == "id" else min(finding.value, whole)
-    groups, names = _commonest(target, _SHOWN_CLASSES, _SHOWN_CLASSES)
-    grouped = Contingency(table.x, groups[table.y], table.counts)
+    shown, bins = target.binned(_SHOWN_CLASSES), target.variable.bins(_SHOWN_CLASSES)
+    groups, names = _leading(shown, shown.variable.counts, _SHOWN_CLASSES)
+    grouped = Contingency(table.x, groups[bins][table.y], table.counts)
     return replace(
         summary,
         gain=unit.convert(gain),
@@ -118,22 +119,24 @@ def _breakdown(
 ) -> Breakdown:
     """The share of each series' rows that has each value or range."""
     few = values.variable.is_discrete and len(values.variable.numbers) <= _SHOWN_VALUES
-    groups, labels = _commonest(values, None if few else resolution, _SHOWN_VALUES + 1)
-    counts = np.zeros((len(series), len(labels)))
-    np.add.at(counts, (table.y, groups[table.x]), table.counts)
-    shares = counts / counts.sum(axis=1, keepdims=True)
-    return Breakdown(labels, dict(zip(series, shares.tolist(), strict=True)))
+    resolution = None if few else resolution
+    bins = values.variable.bins(resolution)
+    shares = np.array([np.bincount(bins, table.column(code)) for code in range(len(series))])
+    shares /= shares.sum(axis=1, keepdims=True)
+    interest = np.ptp(shares, axis=0) if len(series) > 1 else shares[0]
+    groups, labels = _leading(values.binned(resolution), interest, _SHOWN_VALUES + 1)
+    grouped = (np.bincount(groups, each).tolist() for each in shares)
+    return Breakdown(labels, dict(zip(series, grouped, strict=True)))
 
 
-def _commonest(values: Values, resolution: int | None, most: int) -> tuple[Integers, list[str]]:
-    """Each code's group, and their labels: numbers in order, the commonest texts, and the rest."""
-    shown = values.binned(resolution)
+def _leading(shown: Values, interest: np.ndarray, most: int) -> tuple[Integers, list[str]]:
+    """Each code's group, and their labels: the most interesting values, and then the rest."""
     counts, numbers = shown.variable.counts, len(shown.variable.numbers)
-    kept = np.argsort(-counts, kind="stable")[: most if len(counts) <= most else most - 1]
+    kept = np.argsort(-interest, kind="stable")[: most if len(counts) <= most else most - 1]
     kept = np.concatenate([np.sort(kept[kept < numbers]), kept[kept >= numbers]])
     groups = np.full(len(counts), len(kept))
     groups[kept] = np.arange(len(kept))
     labels: list[str] = []
     for label in [*map(shown.label, kept), *["(the rest)"] * (len(kept) < len(counts))]:
         labels.append(f"{label} ({len(labels) + 1})" if label in labels else label)
-    return groups[values.variable.bins(resolution)], labels
+    return groups, labels

@@ -20,7 +20,7 @@ MAX_CLASSES = 4096
 _ROWS_FOR_EACH_CLASS = 20
 # Integers are unique by design if as many drawn from their range would have had so many repeats.
 _EXPECTED_REPEATS = 10
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|\.\d{3}|(\.\d{3})+,\d+)")
 
 
 @dataclass(frozen=True)
@@ -112,8 +112,8 @@ def check_commas(name: str, table: str, sketch: Sketch) -> None:
     texts = [sample.names[key] for key in sample.keys[sample.keys > MISSING].tolist()]
     if texts and all(map(_THOUSANDS.fullmatch, texts)):
         raise TableError(
-            f"{min(texts)!r} in {name!r} of {table} could have a decimal comma or a thousands "
-            "comma. Write the column without commas"
+            f"{min(texts)!r} in {name!r} of {table} may have a thousands separator, which is "
+            "easily misread. Write the column's numbers without one, and with a decimal point"
         )
 
 
