@@ -59,7 +59,7 @@ class DictionaryEncoded:
         content = at_each_byte[start] << np.maximum(64 - 8 * left, 0).view(np.uint64)
         terms = hash64(hash64(content) + left.view(np.uint64))
         running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
-        return np.diff(running[first])
+        return np.asarray(np.diff(running[first]))
 
 
 def hash64(numbers: Any) -> Any:

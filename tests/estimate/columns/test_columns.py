@@ -137,6 +137,10 @@ def test_texts_that_differ_in_one_byte_or_in_length_stay_apart():
     assert by_name({"x": [*texts, "b\0", "b\0\0"]})["x"].distinct == 902
 
 
+def test_the_encoding_of_a_text_makes_no_difference_but_its_case_does():
+    assert by_name({"x": ["caf\xe9", "cafe\u0301", "\uff43af\xe9 ", "Caf\xe9"]})["x"].distinct == 2
+
+
 def test_integers_too_long_for_a_float_stay_apart():
     ids = 10**18 + np.arange(100)
     found = by_name({"typed": ids, "written": ids.astype(str)})

@@ -6,6 +6,7 @@ So clearing a key's low bits merges neighbouring numbers, and pools texts at ran
 
 from dataclasses import replace
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +27,7 @@ _MAGNITUDE = (1 << 63) - 1
 # A float cannot tell longer integers from their neighbours, so they are taken as texts.
 _MAX_INTEGER = 2.0**53
 _PROBE = 256
+_FIRST_COMBINING_BYTE = 0xCC
 _MAY_BE_NUMBER = r"(?i)^([^a-df-z]*|.{1,4}|[-+−]?infinity)$"
 _BOOLEANS = ("True", "TRUE", "False", "FALSE")
 
@@ -57,7 +59,7 @@ def read_keys(column: Column) -> Keys:
     is_text[likely] = _is_too_long(candidates, numbers[likely])
     if unreadable is not None:
         is_text[likely] |= unreadable
-    texts = _lower_booleans(labels.texts.filter(from_numpy(is_text)))
+    texts = _normalised(labels.texts.filter(from_numpy(is_text)))
     hashes = DictionaryEncoded(labels.codes, texts).hashes()
     keys = keys_of(numbers).copy()
     # The last 12 bits stay clear, as those of a small integer do.
@@ -88,7 +90,7 @@ def _likely_numbers(texts: pa.Array) -> Integers:
     letter = first | 0x20
     is_word = (lengths > 4) & (letter >= ord("a")) & (letter <= ord("z")) & (letter != ord("i"))
     others = np.flatnonzero(~is_word)
-    return others[_matches(texts.take(from_numpy(others)), _MAY_BE_NUMBER)]
+    return np.extract(_matches(texts.take(from_numpy(others)), _MAY_BE_NUMBER), others)
 
 
 def _first_bytes(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -131,9 +133,14 @@ def _is_too_long(column: Column, numbers: Floats) -> np.ndarray:
     return np.asarray(is_long)
 
 
-def _lower_booleans(texts: pa.Array) -> pa.Array:
-    """Each format has its own spelling of true and false."""
-    if not np.isin(np.diff(text_bytes(texts)[1]), (4, 5)).any():
+def _normalised(texts: pa.Array) -> pa.Array:
+    """Texts with composed accents, ASCII for full-width forms, and one spelling of booleans."""
+    data, bounds = text_bytes(texts)
+    if data.max(initial=0) >= _FIRST_COMBINING_BYTE:
+        composed = (normalize("NFC", text) for text in texts.to_pylist())
+        texts = from_texts([text.translate(literals.FULL_WIDTH) for text in composed])
+        bounds = text_bytes(texts)[1]
+    if not np.isin(np.diff(bounds), (4, 5)).any():
         return texts
     return pc.if_else(pc.is_in(texts, from_texts(_BOOLEANS)), pc.ascii_lower(texts), texts)
 

@@ -122,7 +122,7 @@ def _breakdown(
     resolution = None if few else resolution
     bins = values.variable.bins(resolution)
     shares = np.array([np.bincount(bins, table.column(code)) for code in range(len(series))])
-    shares /= shares.sum(axis=1, keepdims=True)
+    shares = shares / shares.sum(axis=1, keepdims=True)
     interest = np.ptp(shares, axis=0) if len(series) > 1 else shares[0]
     groups, labels = _leading(values.binned(resolution), interest, _SHOWN_VALUES + 1)
     grouped = (np.bincount(groups, each).tolist() for each in shares)
