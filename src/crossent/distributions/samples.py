@@ -88,7 +88,7 @@ def _index(samples: Any) -> Any:
 
 
 def _flat(samples: Any, name: str) -> Any:
-    """The observations as a list, a NumPy array of numbers, or a chunked Arrow array."""
+    """The observations as a list, or an array: NumPy numbers, Arrow text or a Categorical."""
     if isinstance(samples, Mapping) or len(getattr(samples, "shape", "1")) != 1:
         raise ShapeError(
             f"{name} must be a flat sequence of observations. "
@@ -97,6 +97,9 @@ def _flat(samples: Any, name: str) -> Any:
     if isinstance(samples, bytes | bytearray):
         return np.frombuffer(samples, np.uint8)
     dtype = getattr(samples, "dtype", None)
+    if getattr(dtype, "name", None) == "category":
+        categorical = getattr(samples, "array", samples)
+        return categorical if categorical.codes.min(initial=0) == 0 else as_list(samples)
     if np.ma.isMaskedArray(samples):
         return samples.tolist()
     if isinstance(dtype, np.dtype) or is_foreign(samples):
@@ -140,6 +143,8 @@ def _encode(flat: Any, name: str) -> Encoded:
         code_of = {value: code for code, value in enumerate(_hashed(dict.fromkeys, flat, name))}
         codes = np.fromiter(map(code_of.__getitem__, flat), np.intp, len(flat))
         return Encoded(np.fromiter(code_of, object, len(code_of)), codes)
+    if hasattr(flat, "categories"):
+        return Encoded(np.fromiter(flat.categories.tolist(), object), flat.codes)
     if not isinstance(flat, np.ndarray):
         encoded = flat.dictionary_encode()
         encoded = encoded.chunk(0) if encoded.num_chunks == 1 else encoded.combine_chunks()

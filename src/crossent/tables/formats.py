@@ -44,9 +44,10 @@ def read_parquet(name: str, path: Path, wanted: range | None = None) -> Table:
         raise ValueError("two of its columns have the same name")
     leaves = [(field.name, leaf) for field in schema for leaf in flat_names(field)]
     texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
-    long = _long_text_widths(metadata, texts)
-    # A dictionary of whole documents would grow to the size of their row group.
-    texts = [name for name in texts if name not in long]
+    sizes = _text_sizes(metadata, texts)
+    long = {name: size // 8 for name, size in sizes.items() if size // 8 > 8}
+    # A dictionary of ids or documents would grow without bound. Codes take under 4 bytes a cell.
+    texts = [name for name in texts if sizes.get(name, 0) < 4]
     groups, skipped = None, 0
     if wanted is not None:
         starts = [*accumulate(_lengths(metadata), initial=0)]
@@ -67,16 +68,16 @@ def read_parquet(name: str, path: Path, wanted: range | None = None) -> Table:
     return from_arrow(name, [leaf for _, leaf in leaves], read, skipped)
 
 
-def _long_text_widths(metadata: Any, texts: list[str]) -> dict[str, int]:
-    """The columns of long texts, each with the mean size of a cell, counted in 8-byte numbers."""
+def _text_sizes(metadata: Any, texts: list[str]) -> dict[str, int]:
+    """The mean size in bytes of a cell of each of these columns, as stored before compression."""
     if not metadata.num_rows:
         return {}
     group = metadata.row_group(0)
     widths = {
-        column.path_in_schema: column.total_uncompressed_size // max(group.num_rows, 1) // 8
+        column.path_in_schema: column.total_uncompressed_size // max(group.num_rows, 1)
         for column in map(group.column, range(group.num_columns))
     }
-    return {name: widths[name] for name in texts if widths.get(name, 0) > 8}
+    return {name: widths.get(name, 0) for name in texts}
 
 
 def _values_per_row(metadata: Any, columns: list[str]) -> int:
