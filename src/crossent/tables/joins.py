@@ -67,7 +67,12 @@ def zip_batches(
         hint = ". Does each file have a header, and one that is not a number?" if off_by_one else ""
         raise TableError(
             f"{left.name} has {left_rows:,} rows and {right.name} has {right_rows:,}, so they are "
-            f"not about the same rows{hint}"
+            "not about the same rows"
+            + (
+                ". To match the rows that both have, add " + parameter("id", ids[0])
+                if ids
+                else hint
+            )
         )
 
 

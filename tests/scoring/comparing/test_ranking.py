@@ -140,6 +140,12 @@ def test_an_infinite_loss_is_last_and_has_a_finite_loss_after_recalibration():
             {"model_column": "who", "id": "game"},
             "different outcomes for the same id",
         ),
+        (long(WIDE), {"model_column": "who", "id": "game", "where": "label=7"}, "names none"),
+        (
+            [WIDE[["game", "label", "fair"]].rename(columns={"game": "id"})[:n] for n in (9, 8)],
+            {},
+            "add id='id'",
+        ),
         (WIDE.assign(twin=np.nan), {"prob": NAMES, "label": "label"}, "by every model"),
     ],
 )

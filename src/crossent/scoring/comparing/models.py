@@ -83,10 +83,10 @@ def plan_stacked(table: Table, truth: Table | None, options: Options, name: str)
         )
     job = plan(table, truth, replace(options, id=(*ids, column)))
     rows = group_by_id(replace(job.table, columns=tuple(job.columns)), ids)
-    kept = replace(rows, read=lambda c: map(job.where.select, rows.read([*c, *job.where.columns])))
-    models = tuple(sorted(kept.counts(column)))
+    kept = filter(len, map(job.where.select, rows.batches([column, *job.where.columns])))
+    models = tuple(sorted({x for b in kept for x in b[column].text().unique().to_pylist()} - {""}))
     if len(models) < 2:
-        raise _too_few(f"{column!r} holds only {listing(models) or 'empty cells'}")
+        raise _too_few(f"{column!r} names {listing(models) or 'none'} in the rows to score")
     _check_count(len(models), f"{column!r} holds")
     return replace(job, table=rows, ids=tuple(ids), stacking=Stacking(column, models))
 
