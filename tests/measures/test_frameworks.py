@@ -118,3 +118,12 @@ def test_tensor_labels_do_not_round_the_predictions():
 def test_libraries_do_not_mix():
     with pytest.raises(CrossentError, match="cannot mix"):
         crossent.kl_divergence(torch.tensor([1.0]), jnp.array([1.0]))
+
+
+@pytest.mark.parametrize("measure", [crossent.kl_divergence, crossent.js_divergence])
+@pytest.mark.parametrize("gap", [1.0, 1e-4], ids=["distant", "close"])
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit, jax.vmap], ids=["", "jit", "vmap"])
+def test_jax_keeps_its_digits_on_either_branch(measure, gap, transform):
+    p = np.array([[0.9, 0.1, 0], [0.05, 0.15, 0.8]])
+    p, q = (each.astype(np.float32) for each in (p, p + gap * (p[::-1] / 2 + 1 / 6 - p)))
+    assert_allclose(transform(measure)(jnp.asarray(p), jnp.asarray(q)), measure(p, q), rtol=1e-5)

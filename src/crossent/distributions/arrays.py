@@ -19,6 +19,11 @@ _NAMES[BFLOAT16] = "bfloat16"
 _BELOW_FLOAT64 = ("float32", "float16", "bfloat16")
 
 
+def is_jax_array(value: Any) -> bool:
+    jax = sys.modules.get("jax")
+    return jax is not None and isinstance(value, jax.Array)
+
+
 def is_tensor(value: Any) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from crossent.distributions import Deferred
-from crossent.distributions.arrays import is_tensor
-from crossent.kernels.backends import numpy_dispatch, reference, scalar
+from crossent.distributions.arrays import is_jax_array, is_tensor
+from crossent.kernels.backends import numpy_dispatch, reference, repeated, scalar
 from crossent.kernels.backends.arguments import Arguments, arrays_of
 from crossent.kernels.backends.protocol import Backend, Formula, GradientRule, Program
 
@@ -18,6 +18,8 @@ class Kernel(Formula):
     def __call__(self, *arguments: Any) -> Any:
         """An array of results, or a tuple of them where the formula has several outputs."""
         result = scalar.run(self, arguments)
+        if result is None:
+            result = repeated.run(self, arguments)
         return _backend(arguments).run(self, arguments) if result is None else result
 
     def total(self, weights: Arguments, *arguments: Any) -> Any:
@@ -51,4 +53,10 @@ def _backend(arguments: Arguments) -> Backend:
         from crossent.kernels.backends.autograd import operators
 
         return operators
-    return numpy_dispatch.backend(arguments) if numpy_dispatch.are_numpy(arrays) else reference
+    if numpy_dispatch.are_numpy(arrays):
+        return numpy_dispatch.backend(arguments)
+    if is_jax_array(arrays[0]):
+        from crossent.kernels.backends import xla
+
+        return xla
+    return reference

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import e
 from typing import Any
 
@@ -27,8 +28,8 @@ from crossent.distributions.validation import (
     without_advice,
 )
 from crossent.errors import DistributionError, parameter
-from crossent.kernels import Kernel
 from crossent.kernels.formulas import statistics
+from crossent.measures import pairwise
 from crossent.measures.sparse import run_sparse
 from crossent.units import in_base
 
@@ -139,7 +140,7 @@ def cross_entropy(p: Distribution, q: Distribution, *, axis: int = -1, base: flo
     References:
         I. Goodfellow, Y. Bengio and A. Courville, *Deep Learning*, 2016, section 3.13.
     """
-    return _measure(statistics.cross_entropy, base, axis, p, q)
+    return _measure(pairwise.cross_entropy, base, axis, p, q)
 
 
 def kl_divergence(p: Distribution, q: Distribution, *, axis: int = -1, base: float = e) -> Any:
@@ -175,7 +176,7 @@ def kl_divergence(p: Distribution, q: Distribution, *, axis: int = -1, base: flo
         S. Kullback and R. A. Leibler, "On Information and Sufficiency", Annals of Mathematical
         Statistics 22(1), 1951.
     """
-    return _measure(statistics.kl, base, axis, p, q)
+    return _measure(pairwise.kl, base, axis, p, q)
 
 
 def js_divergence(p: Distribution, q: Distribution, *, axis: int = -1, base: float = e) -> Any:
@@ -278,7 +279,7 @@ def _advice_for_tokens(p: Rows) -> str:
     )
 
 
-def _measure(kernel: Kernel, base: float, axis: int, *given: Distribution) -> Any:
+def _measure(kernel: Callable[..., Any], base: float, axis: int, *given: Distribution) -> Any:
     p, q = given[0], given[-1]
     if holds_sparse(p) or holds_sparse(q):
         return label_result(in_base(run_sparse(kernel, axis, *given), base))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,13 +20,12 @@ from crossent.distributions.sparse import (
 )
 from crossent.distributions.validation import check_rows, has_nan
 from crossent.errors import CrossentError, ShapeError
-from crossent.kernels import Kernel
 
 Block = tuple[Any, ...]
 """The positions of some rows, and then a kernel's arguments for them."""
 
 
-def run_sparse(kernel: Kernel, axis: int, *given: Distribution) -> Any:
+def run_sparse(kernel: Callable[..., Any], axis: int, *given: Distribution) -> Any:
     """One value for each row of `p`, or of `p` and `q`, of which at least one is sparse."""
     inputs, shapes = zip(
         *(_read(each, name, axis) for each, name in zip(given, "pq", strict=False)), strict=True
@@ -45,7 +44,7 @@ def run_sparse(kernel: Kernel, axis: int, *given: Distribution) -> Any:
     return nats if max(map(len, shapes)) > 1 else nats[0]
 
 
-def collect(kernel: Kernel, blocks: Iterable[Block]) -> Any:
+def collect(kernel: Callable[..., Any], blocks: Iterable[Block]) -> Any:
     """The kernel's results in the order of the rows, which lie along the last axis."""
     rows, results = zip(*((rows, kernel(*arguments)) for rows, *arguments in blocks), strict=True)
     return np.concatenate(results, axis=-1)[..., np.concatenate(rows).argsort(kind="stable")]

@@ -15,7 +15,8 @@ from crossent.kernels.backends.arguments import Arguments, arrays_of, full_shape
 from crossent.kernels.backends.protocol import Backend
 
 # Below this many elements NumPy takes under a millisecond, and loading Numba a quarter second.
-_COMPILE_FROM: ContextVar[float] = ContextVar("compile_from", default=12_000)
+SMALL = 12_000
+_COMPILE_FROM: ContextVar[float] = ContextVar("compile_from", default=SMALL)
 
 
 @contextmanager
@@ -31,6 +32,11 @@ def compile_from(elements: float) -> Iterator[None]:
 def is_compiled(elements: int) -> bool:
     """Whether input of this size is worth a compiled formula."""
     return elements >= _COMPILE_FROM.get()
+
+
+def is_default() -> bool:
+    """Whether no `compile_from` is in force."""
+    return _COMPILE_FROM.get() == SMALL
 
 
 def are_numpy(arrays: list[Any]) -> bool:

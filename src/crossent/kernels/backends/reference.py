@@ -103,8 +103,11 @@ class NumPyOperations(ArrayOperations):
         return value if accurate.all() else full()
 
 
-def run(formula: Formula, arguments: Arguments) -> Any:
-    xp = _operations(arguments)
+def run(
+    formula: Formula, arguments: Arguments, kind: type[ArrayOperations] = ArrayOperations
+) -> Any:
+    """`kind` is the operations for arrays that are not NumPy's."""
+    xp = _operations(arguments, kind)
     if xp.library is not np:
         return from_tuple(_results(xp, formula, arguments))
     dtype = np.float64 if working_bits(arrays_of(arguments)) == 64 else np.float32
@@ -120,13 +123,15 @@ def total(formula: Formula, arguments: Arguments, weights: Arguments) -> Any:
         return xp.library.sum(weighted_sum(xp, weights, formula.program(xp, *arguments)))
 
 
-def _operations(arguments: Arguments) -> ArrayOperations:
+def _operations(
+    arguments: Arguments, kind: type[ArrayOperations] = ArrayOperations
+) -> ArrayOperations:
     arrays = arrays_of(arguments)
     library = namespace(arrays[0])
     if library is np:
         return NumPyOperations()
     default = 64 if library.asarray(1.0).dtype == library.float64 else 32
-    return ArrayOperations(library, working_bits(arrays, default), arrays[0])
+    return kind(library, working_bits(arrays, default), arrays[0])
 
 
 def _results(xp: ArrayOperations, formula: Formula, arguments: Arguments) -> list[Array]:

@@ -125,6 +125,46 @@ def kl(xp: Operations, truth: Rows, model: Rows) -> Attempt:
     return accurate & (nats >= _MIN_AFTER_CANCELLATION[xp.bits] * total) & (nats < inf), nats
 
 
+def distant_kl(xp: Operations, truth: Rows, model: Rows) -> Attempt:
+    """Σ p·log(p/q) as it stands. Its error is a few ulps of 1 + KL, so KL must not be small."""
+    p, q = UnnormalisedProbabilities(xp, truth), UnnormalisedProbabilities(xp, model)
+
+    def terms(x: Value, y: Value) -> tuple[Value, Value, Value]:
+        a, b = p.mass(x), q.mass(y)
+        term = xp.where(b > 0, _relative_entropy(xp, a, b), xp.where(a > 0, inf, a + b))
+        # The term carries the NaN of a bad element, so that XLA sums the masses without a copy.
+        return p.probability(x), q.probability(y), term
+
+    p_mass, q_mass, total = xp.sum(terms, p.values, q.values)
+    accurate = p.is_accurate(p_mass) & q.is_accurate(q_mass)
+    nats = total / p_mass + xp.log(q_mass / p_mass)
+    return accurate & (nats > _MIN_AFTER_CANCELLATION[xp.bits] / 2) & (nats < inf), nats
+
+
+def distant_js(xp: Operations, truth: Rows, model: Rows) -> Attempt:
+    """The mean KL to m = (p + q)/2 as it stands, where that is not small."""
+    p, q = UnnormalisedProbabilities(xp, truth), UnnormalisedProbabilities(xp, model)
+
+    def terms(x: Value, y: Value) -> tuple[Value, Value, Value, Value]:
+        a, b = p.mass(x), q.mass(y)
+        mean = (a + b) * 0.5
+        from_p, from_q = _relative_entropy(xp, a, mean), _relative_entropy(xp, b, mean)
+        return p.probability(x), q.probability(y), from_p, from_q
+
+    p_mass, q_mass, from_p, from_q = xp.sum(terms, p.values, q.values)
+    nats = (from_p / p_mass + from_q / q_mass) * 0.5
+    # Masses that miss 1 leave an error of the square of that miss, which must be under an ulp.
+    squared_miss = (p_mass - 1) * (p_mass - 1) + (q_mass - 1) * (q_mass - 1)
+    accurate = squared_miss < {32: 1e-8, 64: 1e-16}[xp.bits]
+    # Just short of log 2, which rounding must not pass.
+    return accurate & (nats > _MIN_AFTER_CANCELLATION[xp.bits] / 4) & (nats < 0.69), nats
+
+
+def _relative_entropy(xp: Operations, a: Value, b: Value) -> Value:
+    """a·log(a/b), for normal numbers up to 1. It is 0 where a is."""
+    return a * xp.log(xp.where((a > 0) & (b > 0), a / b, 1.0))
+
+
 def binary_cross_entropy(xp: Operations, truth: Value, model: Value) -> Attempt:
     """A label of 0 or 1 needs only one logarithm."""
     yes = truth == 1

@@ -73,13 +73,23 @@ def kl(xp: Operations, truth: Rows, model: Rows) -> Value:
         p, q = normalise(xp, truth), normalise(xp, model)
         return nan_unless_valid(xp, divergences.kl(xp, p, q), p, q)
 
-    return xp.fast_path(lambda: one_pass.kl(xp, truth, model), full)
+    def close() -> Value:
+        return xp.fast_path(lambda: one_pass.kl(xp, truth, model), full)
+
+    if "logits" in (truth.form, model.form):
+        return close()
+    return xp.fast_path(lambda: one_pass.distant_kl(xp, truth, model), close)
 
 
 @per_row(gradient=gradients.from_terms(("js",), ("js",)))
 def js(xp: Operations, truth: Rows, model: Rows) -> Value:
-    p, q = normalise(xp, truth), normalise(xp, model)
-    return nan_unless_valid(xp, divergences.js(xp, p, q)[0], p, q)
+    def full() -> Value:
+        p, q = normalise(xp, truth), normalise(xp, model)
+        return nan_unless_valid(xp, divergences.js(xp, p, q)[0], p, q)
+
+    if "logits" in (truth.form, model.form):
+        return full()
+    return xp.fast_path(lambda: one_pass.distant_js(xp, truth, model), full)
 
 
 @per_row(outputs=2)

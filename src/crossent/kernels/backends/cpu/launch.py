@@ -65,6 +65,26 @@ def total(formula: Formula, arguments: Arguments, weights: Arguments) -> np.floa
         return np.float64(totals.sum())
 
 
+def planned(formula: Formula, arguments: Arguments) -> Callable[..., Any]:
+    """`run` on one thread, for any arrays laid out as those in `arguments`, which it then takes.
+
+    The formula has one output. Planning takes ten times as long as a small call.
+    """
+    shape = result_shape(arguments, per_outcome=False)
+    signature, arrays, axes = _prepare(formula, arguments, (), [np.empty((*shape, 1))])
+    function, (strides, lengths) = compiled(signature), _layout(arrays, axes)
+    rows, no_total = prod(shape), np.zeros(1)
+
+    def call(*inputs: NDArray[Any]) -> Any:
+        output, table = np.empty(shape), strides.copy()
+        for number, array in enumerate((*inputs, output)):
+            table[number, 0] = _address(array)
+        function(table, lengths, 0, rows, np.empty(len(table), np.int64), no_total)
+        return output[()]
+
+    return call
+
+
 def _prepare(
     formula: Formula,
     arguments: Arguments,
@@ -124,13 +144,23 @@ def _access(stride: int, itemsize: int) -> Access:
     return "dense" if stride == itemsize else "scattered" if stride else "repeated"
 
 
+def _address(array: NDArray[Any]) -> int:
+    return array.ctypes.data
+
+
+def _layout(
+    arrays: list[NDArray[Any]], axes: list[BatchAxis]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The `table` and `shape` that a compiled formula takes."""
+    table = zip(map(_address, arrays), *(strides for _, strides in axes), strict=True)
+    return np.array(list(table), np.int64), np.array([length for length, _ in axes], np.int64)
+
+
 def _sweep(
     signature: CpuSignature, arrays: list[NDArray[Any]], axes: list[BatchAxis], threads: int
 ) -> NDArray[np.float64]:
     """Run the plan on every row, and return each task's total."""
-    addresses = [array.__array_interface__["data"][0] for array in arrays]
-    table = np.array(list(zip(addresses, *(strides for _, strides in axes), strict=True)), np.int64)
-    shape = np.array([length for length, _ in axes], np.int64)
+    table, shape = _layout(arrays, axes)
     rows = prod(length for length, _ in axes[1:])
     tasks = max(1, min(rows * axes[0].length // _TASK_ELEMENTS, threads * _TASKS_PER_THREAD, rows))
     # Tasks start on whole vectors, so that the rows in each are the same however many there are.
