@@ -60,12 +60,70 @@ MIDDLE = "<s>user\nand</s>\n<s>assistant\n"
             HEAD + "[the cat</s>\n]" + MIDDLE + "[naïve 猫</s>\n</s>]",
         ),
         (CHATML.removesuffix(PROMPT), HEAD + "[the cat</s>\n]" + MIDDLE + "[naïve 猫</s>\n]"),
+        (
+            LOOP + "{{ m.content }}{{ '<s>' if loop.last and m.role == 'assistant' else '</s>' }}"
+            "{% endfor %}" + PROMPT,
+            (HEAD + "[the cat</s>]" + MIDDLE + "[naïve 猫<s>]").replace("</s>\n", "</s>"),
+        ),
     ],
-    ids=["unmarked", "marked", "last turn differs", "closing token", "no generation prompt"],
+    ids=[
+        "unmarked",
+        "marked",
+        "last turn differs",
+        "closing token",
+        "no generation prompt",
+        "two closing tokens",
+    ],
 )
 def test_only_the_assistants_turns_are_scored(template, scored):
     result = score([CHAT], template)
     assert (result.tokens, result.cross_entropy) == masked_loss(template, scored)
+
+
+def test_a_template_that_takes_only_parts_is_given_parts():
+    parts = "{% for part in m.content %}{{ part.text }}{% endfor %}</s>\n{% endfor %}"
+    assert score([CHAT], LOOP + parts + PROMPT).total == score([CHAT]).total
+
+
+def test_sharegpt_records_and_other_names_for_the_roles():
+    names = {"system": "system", "user": "human", "assistant": "gpt"}
+    sharegpt = [{"from": names[role], "value": content} for role, content in TURNS]
+    titled = [{"role": role.title(), "content": content} for role, content in TURNS]
+    found = [each.total for each in score([sharegpt, titled]).documents]
+    assert found == pytest.approx([score([CHAT]).total] * 2)
+
+
+def test_tools_and_each_calls_own_arguments_reach_the_template(tmp_path):
+    calls = "{{ m.content }}{{ m.tool_calls | tojson if m.tool_calls }}</s>{% endfor %}"
+    tokenizer = chat_tokenizer("{{ tools | tojson }}" + LOOP + calls + PROMPT)
+    records = [
+        {
+            "chat": [CHAT[1], {"role": "assistant", "content": None, "tool_calls": [{key: "a"}]}],
+            "tools": [{"name": key}],
+        }
+        for key in ("city", "day")
+    ]
+    pairs = [
+        (
+            f'[{{"name": "{key}"}}]<s>user\nthe cat</s><s>assistant\n',
+            f'[{{"{key}": "a"}}]</s>',
+        )
+        for key in ("city", "day")
+    ]
+    expected = text.score(LM, pairs, tokenizer=tokenizer, special_tokens=True).total
+    frame = pd.DataFrame(records)
+    frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    frame.to_parquet(tmp_path / "a.parquet")
+    for texts in records, frame, tmp_path / "a.jsonl", tmp_path / "a.parquet":
+        found = text.score(LM, texts, messages="chat", tokenizer=tokenizer)
+        assert found.total == pytest.approx(expected)
+
+
+def test_a_frame_may_mix_strings_and_lists_of_parts():
+    parts = {"role": "user", "content": [{"type": "text", "text": "the cat"}]}
+    frame = pd.DataFrame({"chat": [[CHAT[0], parts, *CHAT[2:]]]})
+    found = text.score(LM, frame, messages="chat", tokenizer=chat_tokenizer())
+    assert found.total == score([CHAT]).total
 
 
 def test_a_conversation_beyond_2048_tokens_is_one_pass():
@@ -105,7 +163,9 @@ def test_files_and_frames_give_the_figures_of_python(tmp_path):
     ("chat", "template", "message"),
     [
         ("the cat", CHATML, "holds str, not a list of messages"),
-        ([{"from": "gpt", "value": "a"}], CHATML, "needs the keys 'role' and 'content'"),
+        (str(CHAT), CHATML, "not a JSON list. If it is Python's spelling"),
+        ([{"role": "assistant", "text": "a"}], CHATML, "needs the keys 'role' and 'content'"),
+        (CHAT[:2], CHATML, "no conversation has any words under the role 'assistant'"),
         ([{"role": "user", "content": [{"type": "image"}]}], CHATML, "a part that is not text"),
         (CHAT, "{{ raise_exception('No system role') }}", "document 1: .*No system role"),
     ],

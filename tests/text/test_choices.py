@@ -104,6 +104,9 @@ def test_minimal_pairs_need_no_prompt():
         (["x", "y"], ["y", "x"], "text"),
         (["5", "1"], ["1", "5"], "text"),
         (["1", "0"], [1, 0], "position"),
+        ([12, 15], [15, 12], "text"),
+        (["True", "False"], [False, True], "text"),
+        (["x", "y", None], [1, 0], "position"),
     ],
 )
 def test_answers_are_read_in_the_way_that_fits_them_all(options, answers, expected):
@@ -117,6 +120,8 @@ def test_answers_are_read_in_the_way_that_fits_them_all(options, answers, expect
         (["x", "y"], 2, "names none of its 2 choices.*If they count from 1"),
         (["x", "y"], None, "names none"),
         (["1", "0"], "1", "could be a position from 0 or a choice's text"),
+        ([1, 0], 1, "could be a position from 0 or a choice's text"),
+        (["yes", "no"], True, "names none"),
         (["x", ""], 0, "none of them empty"),
         ("x or y", 0, "not a list of choices"),
     ],
@@ -124,6 +129,14 @@ def test_answers_are_read_in_the_way_that_fits_them_all(options, answers, expect
 def test_bad_questions_are_named(options, answer, message):
     with pytest.raises(CrossentError, match=message):
         score([{"q": "so", "options": options, "right": answer}])
+
+
+def test_columns_of_choices_may_end_early_and_a_letter_names_its_own_column():
+    record = {"q": "so", "A": "the cat", "B": "a", "C": "", "right": "B"}
+    result = score([record], choices=["B", "A", "C"])
+    assert (
+        result.documents == score([{"q": "so", "options": ["a", "the cat"], "right": 0}]).documents
+    )
 
 
 def test_answers_in_two_ways_are_refused():

@@ -90,3 +90,8 @@ def test_choices_are_ranked_by_their_loss():
     )
     ranking = score(models, records, **keys)
     assert [(each.cross_entropy, each.accuracy) for each in ranking.models] == alone
+
+
+def test_checkpoints_may_be_named_by_their_step():
+    ranking = score({0: model(seed=1), 100: model(seed=2)})
+    assert {each.name for each in ranking.models} == {"0", "100"}

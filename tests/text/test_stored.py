@@ -106,6 +106,50 @@ def test_token_ids_say_which_of_vllms_candidates_came():
     assert as_json("text", jsonl([record]), "--logprobs", "prompt_logprobs")["total"] == 2
 
 
+def vllm_record(top):
+    """Random `prompt_logprobs` with this many top candidates, their ids, and their total."""
+    random, places, ids, total = np.random.default_rng(top), [None], [0], 0
+    for rank in random.choice([1, 2, 3, 9], 30).tolist():
+        by_rank = random.permutation(99).tolist()
+        ranks = rank, *range(1, top + 1)
+        places.append({by_rank[each]: {"logprob": -each, "rank": each} for each in ranks})
+        ids, total = [*ids, by_rank[rank]], total + rank
+    return places, ids, total
+
+
+@pytest.mark.parametrize("top", [0, 1, 2, 5])
+def test_candidates_with_sorted_keys_give_the_right_total_or_ask_for_ids(top):
+    places, ids, total = vllm_record(top)
+    assert text.score(texts=pd.DataFrame({"lp": [places]}), logprobs="lp").total == total
+    places = json.loads(json.dumps(places, sort_keys=True))
+    if top < 2:
+        assert text.score(texts=[{"lp": places}], logprobs="lp").total == total
+    else:
+        with pytest.raises(CrossentError, match="Store token_ids or prompt_token_ids"):
+            text.score(texts=[{"lp": places}], logprobs="lp")
+    records = [{"out": {"lp": places, "prompt_token_ids": ids, "token_ids": ids[::-1]}}]
+    assert text.score(texts=records, logprobs="out.lp").total == total
+    assert as_json("text", jsonl(records), "--logprobs", "out.lp")["total"] == total
+
+
+@pytest.mark.parametrize(
+    ("tokens", "size"),
+    [
+        (["bytes: \\xe2\\x80", "bytes:\\x99"], 4),
+        (["bytes:", "a"], 7),
+        (["token_id:123", "token_id:5"], None),
+        ([123, 5], None),
+        (["a", "\ufffd"], None),
+        (["a", "Ġcat"], None),
+    ],
+)
+def test_only_a_tokens_own_text_counts_as_its_bytes(tokens, size):
+    records = [{"lp": {"tokens": tokens, "token_logprobs": [-1, -2]}}]
+    result = text.score(texts=records, logprobs="lp")
+    assert (result.total, result.bytes) == (3, size)
+    assert "1.5" in str(result)
+
+
 def test_a_split_character_goes_to_its_first_token():
     parts = [{"token": "?", "logprob": -1, "bytes": list(each)} for each in (b"a\xe7", b"\x8c\xab")]
     result = text.score(texts=[{"lp": parts}], logprobs="lp")
@@ -119,6 +163,7 @@ def test_a_split_character_goes_to_its_first_token():
         ([math.nan], [], "row 2 of in.jsonl has nan"),
         ([-9999.0], [], "that they do not know"),
         (["the"], [], "cannot read 'lp' in row 2"),
+        ("[None, -1.0]", [], "not a JSON list. If it is Python's spelling"),
         (-3.5, [], "holds a single value"),
         ([-1], ["--model", "gpt2"], "--model cannot be used with --logprobs"),
         ([-1], ["--messages", "lp"], "--messages cannot be used with --logprobs"),

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _LONGEST_TOKEN = 16
+_WORDS = "a trial turn"
 
 
 class Encoding(NamedTuple):
@@ -87,13 +88,23 @@ class Tokenizer:
     def opening_ids(self) -> frozenset[int]:
         """The special tokens that need nothing before them: the start, and a chat's first."""
         ids = {self.start_id, self.added_start_id}
-        with suppress(Exception):  # There may be no template, and one can raise anything.
-            chat = self.backend.apply_chat_template(
-                [{"role": "user", "content": "a"}], tokenize=False
-            )
-            if self.special_strings.match(chat):
-                ids.add(self.backend(chat, add_special_tokens=False)["input_ids"][0])
+        if self.special_strings.match(chat := self._trial_chat(_WORDS)):
+            ids.add(self.backend(chat, add_special_tokens=False)["input_ids"][0])
         return frozenset(each for each in ids if each is not None)
+
+    @cached_property
+    def chat_needs_parts(self) -> bool:
+        """Whether its chat template writes content only from a list of parts, as some do that
+        also take images. Given a string, they write an empty turn.
+        """
+        parts = [{"type": "text", "text": _WORDS}]
+        return _WORDS not in self._trial_chat(_WORDS) and _WORDS in self._trial_chat(parts)
+
+    def _trial_chat(self, content: Any) -> str:
+        with suppress(Exception):  # There may be no template, and one can raise anything.
+            messages = [{"role": "user", "content": content}]
+            return str(self.backend.apply_chat_template(messages, tokenize=False))
+        return ""
 
     @cached_property
     def unknown_id(self) -> int | None:

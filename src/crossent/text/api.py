@@ -75,8 +75,9 @@ def score(
             there the default is 1.
         field: The key or column that holds each record's text.
         prompt_field: The key or column of a prompt that precedes the text and is not scored.
-        messages: The key of a conversation: a list of dicts with `role` and `content`. It goes
-            through the model's chat template, and only the assistant's turns are scored.
+        messages: The key of a conversation: a list of dicts with `role` and `content`, or
+            ShareGPT's `from` and `value`. It goes through the model's chat template, with any
+            `tools` beside it, and only the assistant's turns are scored.
         choices: The key of a list of choices, or a key for each choice. They follow the prompt in
             `prompt_field` (or `field`), if there is one, after a space if neither side has any.
         answer: The key of the right choice: its position from 0, its letter or its text. Or the
@@ -152,7 +153,7 @@ def score(
         return evaluation.score(ModelSpec(model, tokenizer, dtype))
     named = model.items() if isinstance(model, Mapping) else [(None, each) for each in model]
     specs = [ModelSpec(each, tokenizer, dtype) for _, each in named]
-    return evaluation.rank(specs, [name and str(name) for name, _ in named])
+    return evaluation.rank(specs, [None if name is None else str(name) for name, _ in named])
 
 
 def _are_several(model: Any) -> bool:

@@ -20,10 +20,10 @@ from crossent.text.records import (
     Fields,
     Question,
     Records,
-    as_chat,
     as_text,
     from_mapping,
     from_table,
+    with_objects_as_json,
 )
 
 CHUNK = 2**16
@@ -85,7 +85,7 @@ class Corpus:
                 raise CrossentError(
                     "texts is a whole table. Name its column of text with " + parameter("field")
                 )
-            texts = open_table(texts, name="texts")
+            texts = open_table(with_objects_as_json(texts, fields), name="texts")
         single = isinstance(texts, str | bytes | os.PathLike) or not isinstance(texts, Iterable)
         self.items, self.fields = [texts] if single else texts, fields
         self.files: set[Path] = set()
@@ -183,7 +183,7 @@ class Corpus:
         for index, record in enumerate(records.each()):
             where = records.where(index)
             if fields.messages:
-                document = _with_content(as_chat(record[fields.messages], where))
+                document = _with_content(fields.chat(record, where))
             elif fields.choices:
                 document = _with_content(fields.question(record, where))
             else:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from crossent.cluster.tasks import connected
+from crossent.errors import CrossentError
 from crossent.files import PathLike
 from crossent.lm.loading import LoadedModel, parse_source
 from crossent.lm.model import LanguageModel
@@ -86,6 +87,8 @@ class Evaluation:
         if self.corpus.fields.choices:
             return self._choices(model, load)
         with self._outcome(model, load) as outcome:
+            if self.corpus.fields.messages and not outcome.summary.stretches.read()[1].bytes.any():
+                raise CrossentError("no conversation has any words under the role 'assistant'")
             return Entry.of(build_result(outcome, self.unit), outcome)
 
     def _choices(self, model: ModelSpec, load: Load) -> Entry:

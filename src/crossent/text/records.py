@@ -1,5 +1,6 @@
 """The keys to read from records, and their values as texts, conversations and questions."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -9,12 +10,20 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from crossent.errors import CrossentError, parameter
-from crossent.lm.stored import ids_key, parse_nested
+from crossent.lm.stored import IDS_KEYS, NOT_JSON, parse_nested
 from crossent.tables import Table, listing
+
+_SHAREGPT_KEYS = {"from": "role", "value": "content"}
+_SPOKEN_KEYS = {"content", "value", "tool_calls"}
+_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant"}
+_ABSENT = object()
 
 
 class Chat(NamedTuple):
+    """A conversation, and the JSON schemas of the tools that the assistant could call."""
+
     messages: list[dict[str, Any]]
+    tools: list[Any]
 
 
 class Question(NamedTuple):
@@ -68,10 +77,29 @@ class Fields:
         keys = self.field, self.prompt_field, self.messages, self.answer, self.logprobs, self.id
         return [key for key in (*keys, *self.choices) if key]
 
+    @property
+    def beside(self) -> list[str]:
+        """The keys that are read too, where a record has them: a chat's tools, or token ids."""
+        names = ("tools",) if self.messages else IDS_KEYS if self.logprobs else ()
+        parent, dot, _ = (self.messages or self.logprobs or "").rpartition(".")
+        return [parent + dot + name for name in names]
+
+    def chat(self, record: Mapping[str, Any], where: str) -> Chat:
+        messages = _as_list(record[str(self.messages)], where, "messages")
+        tools = parse_nested(record.get(self.beside[0]))
+        schemas = map(parse_nested, tools if _is_list(tools) else ())
+        return Chat(
+            [_message(parse_nested(each), where) for each in messages],
+            [each for each in schemas if isinstance(each, Mapping)],
+        )
+
     def question(self, record: Mapping[str, Any], where: str) -> Question:
         """The choices are one key's list, or a text under each of several keys."""
         values = [record[key] for key in self.choices]
         items = values if len(values) > 1 else _as_list(values[0], where, "choices")
+        # A table pads the questions that have fewer choices.
+        while items and (items[-1] is None or (len(self.choices) > 1 and items[-1] == "")):
+            items.pop()
         choices = tuple(
             as_text(str(each) if isinstance(each, Real) else each, where) for each in items
         )
@@ -80,7 +108,24 @@ class Fields:
         key = str(self.answer)
         answer = self.choices.index(key) if key in self.choices else record[key]
         prompt = as_text(record.get(self.prompt_field or self.field or ""), where)
-        return Question(prompt, choices, str(answer), _readings(answer, choices))
+        is_position = key in self.choices or (
+            _is_integer(answer) and all(isinstance(each, str) for each in items)
+        )
+        found = {"position": int(answer)} if is_position else self._readings(answer, choices)
+        readings = {name: index for name, index in found.items() if 0 <= index < len(choices)}
+        return Question(prompt, choices, str(answer), readings)
+
+    def _readings(self, answer: Any, choices: Sequence[str]) -> dict[str, int]:
+        text, texts = str(answer).strip(), [choice.strip() for choice in choices]
+        digits = text.removesuffix(".0")
+        if text.lower() in ("true", "false"):  # JSON and Python spell these differently.
+            text, texts = text.lower(), [each.lower() for each in texts]
+        letter = ord(text.upper()[0]) - ord("A") if len(text) == 1 else -1
+        return {
+            "position": int(digits) if digits.isdecimal() and len(digits) < 9 else -1,
+            "text": texts.index(text) if text in texts and answer is not None else -1,
+            "letter": self.choices.index(text) if letter >= 0 and text in self.choices else letter,
+        }
 
 
 _EXCLUSIVE = [
@@ -95,18 +140,12 @@ _NEEDS = {
 }
 
 
-def _readings(answer: Any, choices: Sequence[str]) -> dict[str, int]:
-    if isinstance(answer, Integral):
-        found = {"position": int(answer)}
-    else:
-        text, texts = str(answer).strip(), [choice.strip() for choice in choices]
-        digits = text.removesuffix(".0")
-        found = {
-            "position": int(digits) if digits.isdecimal() and len(digits) < 9 else -1,
-            "text": texts.index(text) if text in texts and answer is not None else -1,
-            "letter": ord(text.upper()[0]) - ord("A") if len(text) == 1 else -1,
-        }
-    return {reading: index for reading, index in found.items() if 0 <= index < len(choices)}
+def _is_integer(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1
 
 
 def as_text(text: object, where: str) -> str:
@@ -124,36 +163,36 @@ def as_text(text: object, where: str) -> str:
 
 def _is_chat(value: object) -> bool:
     items = map(parse_nested, value) if isinstance(value, list) else ()
-    return any(isinstance(each, Mapping) and "role" in each for each in items)
+    return any(isinstance(each, Mapping) and each.keys() & {"role", "from"} for each in items)
 
 
 def _as_list(value: Any, where: str, what: str) -> list[Any]:
     value = parse_nested(value)
     if value is None or (isinstance(value, str) and not value):
         return []
-    if not (isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1):
+    if isinstance(value, str) and value.startswith("["):
+        raise CrossentError(f"{where} holds {NOT_JSON}")
+    if not _is_list(value):
         keys = f" with the keys {listing(value)}" if isinstance(value, Mapping) else ""
         raise CrossentError(f"{where} holds {type(value).__name__}{keys}, not a list of {what}")
     return list(value)
 
 
-def as_chat(value: Any, where: str) -> Chat:
-    return Chat(
-        [_message(parse_nested(each), where) for each in _as_list(value, where, "messages")]
-    )
-
-
 def _message(message: Any, where: str) -> dict[str, Any]:
-    if not (isinstance(message, Mapping) and message.get("role")):
+    """A message as templates take it, with its content as one string."""
+    items = message.items() if isinstance(message, Mapping) else ()
+    # Templates test for keys, and a data set may give every message the keys that any has.
+    given = {_SHAREGPT_KEYS.get(key) or key: value for key, value in items if value is not None}
+    # Without `content`, another key may hold the words, which the template would not write.
+    if "role" not in given or not (len(given) == 1 or _SPOKEN_KEYS & message.keys()):
         raise CrossentError(f"each message in {where} needs the keys 'role' and 'content'")
-    content = message.get("content")
-    if isinstance(content, list):
+    role, content = str(given["role"]).lower(), given.get("content", "")
+    if _is_list(content):
         if not all(isinstance(part, Mapping) and part.get("type") == "text" for part in content):
             raise CrossentError(f"a message in {where} has a part that is not text")
         content = "".join(as_text(part.get("text"), where) for part in content)
-    # A table gives every message the keys that any has, and templates test for keys.
-    given = {key: value for key, value in message.items() if value is not None}
-    return given | {"content": as_text(content, f"a message in {where}")}
+    content = as_text(content, f"a message in {where}")
+    return given | {"role": _ROLES.get(role, role), "content": content}
 
 
 class Records(NamedTuple):
@@ -185,23 +224,44 @@ def from_mapping(record: Mapping[str, Any], fields: Fields, where: str) -> Recor
             f"{where} has the keys {listing(record)}: name one with " + parameter("field")
         )
     columns = {}
-    for key in fields.keys:
+    for key in (*fields.keys, *fields.beside):
         value: Any = record
         for part in [key] if key in record else key.split("."):
-            if not (isinstance(value, Mapping) and part in value):
-                raise CrossentError(f"{where} has the keys {listing(record)}: {key!r} is not one")
-            value = value[part]
-        columns[key] = [value]
-    if fields.logprobs and (key := ids_key(fields.logprobs)) in record:
-        columns[key] = [record[key]]
+            value = value.get(part, _ABSENT) if isinstance(value, Mapping) else _ABSENT
+        if value is not _ABSENT:
+            columns[key] = [value]
+        elif key in fields.keys:
+            raise CrossentError(f"{where} has the keys {listing(record)}: {key!r} is not one")
     return Records(where, None, columns)
+
+
+def with_objects_as_json(frame: Any, fields: Fields) -> Any:
+    """A pandas frame whose dicts would survive Arrow, which gives them all one shape."""
+    if not hasattr(frame, "iloc"):
+        return frame
+    for key in {fields.messages, fields.logprobs, *fields.beside}.intersection(frame.columns):
+        if any(map(_has_objects, frame[key])):
+            frame = frame.assign(**{str(key): frame[key].map(_as_json, na_action="ignore")})
+    return frame
+
+
+def _has_objects(cell: Any) -> bool:
+    item = cell[-1] if _is_list(cell) and len(cell) else cell
+    return isinstance(item, Mapping) or hasattr(item, "__dict__")
+
+
+def _as_json(cell: Any) -> str:
+    def plain(value: Any) -> Any:
+        return (
+            value.tolist() if hasattr(value, "tolist") else getattr(value, "__dict__", str(value))
+        )
+
+    return cell if isinstance(cell, str) else json.dumps(cell, default=plain)
 
 
 def from_table(table: Table, fields: Fields, path: Path | None) -> Iterator[Records]:
     """The cells are taken raw: `Column.text` would trim them."""
-    keys = fields.keys
-    if fields.logprobs and ids_key(fields.logprobs) in table.columns:
-        keys.append(ids_key(fields.logprobs))
+    keys = fields.keys + [key for key in fields.beside if key in table.columns]
     # A table has a column for each key of an object, and stored log-probabilities may be one.
     prefix = f"{fields.logprobs}."
     parts = [name for name in table.columns if fields.logprobs and name.startswith(prefix)]
@@ -211,12 +271,21 @@ def from_table(table: Table, fields: Fields, path: Path | None) -> Iterator[Reco
         for key in names.keys() & {fields.field, fields.prompt_field}:
             if names[key] in table.mixed:
                 columns[key] = [*map(parse_nested, columns[key].to_pylist())]
+        for key in names.keys() & {fields.messages, *fields.beside} if fields.messages else ():
+            columns[key] = _without_padding(columns[key].to_pylist())
         if parts:
             cells = zip(*(batch[name].cells.to_pylist() for name in parts), strict=True)
             paths = [name.removeprefix(prefix).split(".") for name in parts]
             columns[str(fields.logprobs)] = [_nested(paths, each) for each in cells]
         first = int(batch.rows[0])
         yield Records(table.name, range(first, first + len(batch)), columns, path)
+
+
+def _without_padding(value: Any) -> Any:
+    """Arrow gives every tool call the arguments that any has, as nulls. JSON text is left alone."""
+    if isinstance(value, dict):
+        return {key: _without_padding(each) for key, each in value.items() if each is not None}
+    return [*map(_without_padding, value)] if isinstance(value, list) else value
 
 
 def _nested(paths: list[list[str]], values: Sequence[Any]) -> dict[str, Any]:

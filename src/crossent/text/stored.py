@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from crossent.cluster.tasks import prefetch
 from crossent.errors import CrossentError
 from crossent.lm.source import ModelInfo, Source
-from crossent.lm.stored import SeenTokens, StoredToken, ids_key, stored_tokens
+from crossent.lm.stored import SeenTokens, StoredToken, stored_tokens
 from crossent.stats.intervals import Floats
 from crossent.tables.buffers import from_numpy, to_numpy
 from crossent.text.corpus import Corpus, CorpusStats
@@ -137,7 +137,7 @@ def _pools(batches: Iterable[Records], fields: Fields) -> Iterator[_Pool]:
             continue
         for index, record in enumerate(records.each()):
             try:
-                tokens = stored_tokens(record[key], record.get(ids_key(key)))
+                tokens = stored_tokens(record[key], [*map(record.get, fields.beside)])
             except CrossentError as error:
                 where = records.where(index)
                 raise CrossentError(f"cannot read {key!r} in {where}: {error}") from error
@@ -218,10 +218,7 @@ def _token_records(pool: _Pool, first: int, surprise: Floats, vocabulary: SeenTo
     tokens["id"] = [vocabulary[token.text] for token in pool.tokens]
     tokens["guess"] = [vocabulary[token.guess] for token in pool.tokens]
     data = [token.data or (token.text or "").encode(errors="replace") for token in pool.tokens]
-    tokens["bytes"] = [
-        np.nan if token.text is None else len(each)
-        for token, each in zip(pool.tokens, data, strict=True)
-    ]
+    tokens["bytes"] = [np.nan if token.data is None else len(token.data) for token in pool.tokens]
     bounds = pairwise([0, *pool.lengths.cumsum().tolist()])
     sizes = np.broadcast_to(pool.sizes, pool.lengths.shape)
     for number, ((start, stop), size) in enumerate(zip(bounds, sizes, strict=True), first):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crossent.errors import CrossentError
-from crossent.lm.chat import assistant_mask, render
+from crossent.lm.chat import Conversation
 from crossent.lm.tokenizer import Encoding, Tokenizer
 from crossent.text.corpus import Chunk
 from crossent.text.records import Chat, Question
@@ -117,9 +117,9 @@ def chat_tokens(chunk: Chunk, chat: Chat, tokenizer: Tokenizer) -> Iterator[Toke
     if not any(message["role"] == "assistant" for message in chat.messages):
         return
     try:
-        text = render(tokenizer, chat.messages)
-        for tokens in tokenize([chunk._replace(prompt="", text=text)], tokenizer):
-            tokens["scored"] = assistant_mask(tokenizer, chat.messages, text, tokens["start"])
+        conversation = Conversation(tokenizer, *chat)
+        for tokens in tokenize([chunk._replace(prompt="", text=conversation.text)], tokenizer):
+            tokens["scored"] = conversation.assistant_mask(tokens["start"])
             tokens["bytes"][tokens["special_strings"] > 0] = 0
             tokens["special_strings"] = 0
             yield tokens
