@@ -11,6 +11,7 @@ import torch.nn.functional as F
 import transformers
 from causal_models import ENCODER_DECODERS, FAMILIES, VOCABULARY, tiny, tiny_encoder_decoder
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 from training import labels
 from world import Watch
 
@@ -232,9 +233,19 @@ def test_z_loss_and_label_smoothing(family, direct):
     assert_close(gradients(output.loss, patched), gradients(expected, model), rtol=1e-4, atol=1e-5)
 
 
-def test_the_options_are_for_the_models_own_loss_alone():
+@pytest.mark.parametrize(
+    "logits_of",
+    [
+        lambda model: model(TOKENS, labels=LABELS).logits,
+        lambda model: model.forward(TOKENS, labels=LABELS).logits,
+        lambda model: model.forward(TOKENS, decoder_input_ids=TOKENS).logits,
+        lambda model: model.lm_head(model.encoder(TOKENS)[0]),
+    ],
+    ids=["called", "past its hooks", "past its hooks without labels", "part by part"],
+)
+def test_the_options_are_for_the_models_own_loss_alone(logits_of):
     model, patched = tiny_encoder_decoder("t5"), patch(tiny_encoder_decoder("t5"), z_loss=1)
-    logits = [each(**inputs_of("t5")).logits.flatten(0, 1) for each in (patched, model)]
+    logits = [logits_of(each).flatten(0, 1) for each in (patched, model)]
     assert_close(*(F.cross_entropy(each, LABELS.flatten()) for each in logits))
 
 
@@ -312,6 +323,16 @@ def test_gradient_checkpointing(reentrant):
     output, found = step(patched)
     assert is_deferred(output.logits)
     assert_close(found, step(tiny("gemma2"))[1], rtol=1e-4, atol=1e-5)
+
+
+def test_a_checkpoint_around_the_model_and_a_loss_builds_nothing():
+    def run(model):
+        def loss(tokens):
+            return F.cross_entropy(model(tokens).logits.flatten(0, 1), LABELS.flatten())
+
+        return gradients(checkpoint(loss, TOKENS, use_reentrant=False), model)
+
+    assert_close(run(patch(tiny("gemma2"))), run(tiny("gemma2")), rtol=1e-4, atol=1e-5)
 
 
 def test_a_function_transform_builds_the_logits():

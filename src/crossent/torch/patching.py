@@ -6,6 +6,8 @@ loss reads as a head.
 
 from __future__ import annotations
 
+import inspect
+import traceback
 import warnings
 import weakref
 from collections.abc import Callable
@@ -166,12 +168,12 @@ class _Hooks:
             self.warned = True
             _warn(reason)
 
-    def start(self, model: Any, labelled: bool, ends: bool) -> None:
+    def start(self, model: Any, loss: Callable[..., Tensor] | None, ends: bool) -> None:
         layer = model.get_output_embeddings()
         if layer is not None:
             hooks.hook_into(layer)  # An adapter, or resizing the vocabulary, makes a new one.
+        labelled = loss is not None
         warns = (model.training and torch.is_grad_enabled()) or (labelled and ends)
-        loss = self.cross_entropy if labelled else None
         call = hooks.Call(self.warn if warns else None, loss, ends=ends)
         # In a compiled graph, `nn.CrossEntropyLoss` would miss the `__torch_function__` of lazy
         # logits. Models that have a `loss_function` call `F.cross_entropy`, which does not.
@@ -180,7 +182,7 @@ class _Hooks:
 
     def begin(self, model: Any, args: Any, kwargs: dict[str, Any]) -> None:
         if not _skips_loss():
-            self.start(model, kwargs.get("labels") is not None, ends=True)
+            self.start(model, None if kwargs.get("labels") is None else self.cross_entropy, True)
 
     def cross_entropy(self, logits: Any, target: Tensor, *args: Any, **options: Any) -> Tensor:
         """What `F.cross_entropy` means in the model's own loss: ours, with the options."""
@@ -271,7 +273,20 @@ class _Bypass:
         call, model = hooks.current(), self.model()
         if model is not None and (call is None or not call.ends):
             # The labels are out of sight. Assume some, unless `_Hooks.loss` will be given them.
-            self.owner.start(model, not self.owner.calls_loss_function, ends=False)
+            loss = None if self.owner.calls_loss_function else self.cross_entropy
+            self.owner.start(model, loss, ends=False)
+
+    def cross_entropy(self, *args: Any, **options: Any) -> Tensor:
+        """The options of `patch` are for the model's own loss, and not for its caller's."""
+        loss = self.owner.cross_entropy if _is_in_forward(self.model()) else cross_entropy
+        return loss(*args, **options)
+
+
+def _is_in_forward(model: nn.Module | None) -> bool:
+    """No hook tells when a `forward` that was called directly returns, but the stack does."""
+    forwards = [] if model is None else [model.forward, type(model).forward]
+    codes = [getattr(inspect.unwrap(each), "__code__", None) for each in forwards]
+    return any(frame.f_code in codes for frame, _ in traceback.walk_stack(inspect.currentframe()))
 
 
 @while_tracing
