@@ -157,6 +157,10 @@ def first_read_in(mode):
     return read
 
 
+def checkpointed(function):
+    return partial(checkpoint, function, use_reentrant=False)
+
+
 def as_a_leaf(z):
     leaf = z.detach()
     leaf.requires_grad = True
@@ -179,7 +183,10 @@ READS = {
     "a function that reads its result": lambda z: Logged.apply(z).exp(),
     "first without gradients": first_read_in(torch.no_grad),
     "first in inference mode": first_read_in(torch.inference_mode),
-    "in a checkpoint": partial(checkpoint, lambda z: z.logsumexp(-1).sin(), use_reentrant=False),
+    "in a checkpoint": checkpointed(lambda z: z.logsumexp(-1).sin()),
+    "in a checkpoint, after its loss": checkpointed(lambda z: mean_loss(z) + z.exp().mean()),
+    "after a checkpoint's loss": lambda z: checkpointed(mean_loss)(z) + z.exp().mean(),
+    "after our loss in a checkpoint": lambda z: checkpointed(token_stats)(z).entropy + z.max(),
     "as a leaf": as_a_leaf,
     "reshaped in place": reshaped_in_place,
     "rounded": lambda z: z.detach().bfloat16().double() * 1000,

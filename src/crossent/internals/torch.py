@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import OrderedDict
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
@@ -104,6 +105,17 @@ def version(tensor: Tensor) -> int:
 def is_in_autograd_function() -> bool:
     """Whether the `forward` of an `autograd.Function` is running, which turns forward mode off."""
     return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
+def current_checkpoint() -> object:
+    """A token for the innermost non-reentrant `checkpoint` that is running, or None."""
+    if torch.compiler.is_compiling():
+        return None
+    pack, _ = torch._C._autograd._top_saved_tensors_default_hooks(False) or (None, None)
+    # Its hook holds the checkpoint's inputs, which a strong reference would keep.
+    return (
+        weakref.ref(pack) if getattr(pack, "__module__", "") == "torch.utils.checkpoint" else None
+    )
 
 
 def without_saved_tensor_hooks() -> AbstractContextManager[Any]:

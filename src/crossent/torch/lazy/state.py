@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from crossent.errors import CrossentError
-from crossent.internals.torch import version
+from crossent.internals.torch import current_checkpoint, version
 from crossent.torch.head import Head, scaled_and_capped
 from crossent.torch.losses import cross_entropy
 
@@ -30,6 +30,7 @@ class Origin:
         version: That weight's version when the model's call ended.
         tokens: How many rows of logits there are.
         in_call: Whether the model is still running.
+        checkpoint: The one that the layer ran in, if any.
     """
 
     def __init__(self, on_build: Callable[[str], None] | None = None) -> None:
@@ -38,6 +39,7 @@ class Origin:
         self.borrowed: Tensor | None = None
         self.version: int | None = None
         self.tokens, self.in_call = 0, True
+        self.checkpoint = current_checkpoint()
 
     def copy_weight(self) -> None:
         """Let the logits be read even after the weights have changed."""

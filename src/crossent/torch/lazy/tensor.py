@@ -14,6 +14,7 @@ from torch.autograd.function import once_differentiable
 
 from crossent.errors import CrossentError
 from crossent.internals.torch import (
+    current_checkpoint,
     is_ddp_identity,
     is_from_distributed,
     is_in_autograd_function,
@@ -96,7 +97,10 @@ def lazy(state: State) -> LazyLogits:
 
 def is_deferred(tensor: Any) -> bool:
     """Whether this is lazy logits that their head still stands for, in value and in gradient."""
-    return isinstance(tensor, LazyLogits) and not (tensor.state.is_built() or _is_diverted(tensor))
+    if not isinstance(tensor, LazyLogits) or tensor.state.is_built() or _is_diverted(tensor):
+        return False
+    # A checkpoint must take the same steps when it runs again, and by then they may be built.
+    return current_checkpoint() in (None, tensor.state.origin.checkpoint)
 
 
 def head_in(logits: Any) -> Head | None:
