@@ -249,11 +249,13 @@ def test_our_own_losses_build_nothing(loss, step):
     check(lambda z: loss(STEPS[step](z)), builds=False)
 
 
-def test_they_may_be_read_in_parts_without_being_built():
+@pytest.mark.parametrize("gradients", [False, True])
+def test_reading_them_in_parts_builds_them_only_if_the_gradient_keeps_the_parts(gradients):
     ours, theirs, reasons = both()
     ours.state.origin.tokens = 10
     parts = ours.reshape(-1, WORDS).split(3, dim=0)
-    found = torch.cat([F.log_softmax(part, dim=-1).exp() for part in parts])
+    with torch.set_grad_enabled(gradients):
+        found = torch.cat([F.log_softmax(part, dim=-1).exp() for part in parts])
     assert_close(found, theirs.flatten(0, 1).softmax(-1))
     assert is_deferred(ours)
-    assert not reasons
+    assert bool(reasons) == gradients

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import pickle
 import warnings
 import weakref
 
@@ -16,7 +17,7 @@ from training import labels
 from world import Watch
 
 from crossent import CrossentError
-from crossent.torch import head_of, patch
+from crossent.torch import Head, cross_entropy, distillation_loss, head_of, patch, token_stats
 from crossent.torch.lazy import is_deferred
 
 pytestmark = pytest.mark.filterwarnings("error:this patched model")
@@ -381,6 +382,34 @@ def test_logits_whose_weights_changed_unseen_are_an_error():
     torch.nn.init.zeros_(patched.lm_head.weight)
     with pytest.raises(CrossentError, match="weights have changed"):
         output.logits.max()
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda head: head.logits(),
+        lambda head: token_stats(head[:, :-1]).entropy,
+        lambda head: distillation_loss(torch.zeros(head.shape), teacher=head),
+        lambda head: pickle.loads(pickle.dumps(head.detached())).logits(),
+    ],
+    ids=["logits", "token_stats", "as a teacher", "pickled"],
+)
+def test_a_head_from_before_a_step_is_an_error_after_it(read, mode):
+    model = tiny("llama")
+    with mode():
+        head = head_of(model, input_ids=TOKENS)
+        assert_close(read(head), read(Head(head.hidden, model.lm_head.weight)))
+    step(model)
+    torch.optim.SGD(model.parameters(), lr=1).step()
+    with pytest.raises(CrossentError, match="weights have changed"):
+        read(head)
+
+
+def test_a_loss_on_head_of_compiles_to_one_graph():
+    head = head_of(tiny("gemma2"), input_ids=TOKENS)
+    compiled = torch.compile(cross_entropy, backend="eager", fullgraph=True)
+    assert_close(compiled(head, LABELS), cross_entropy(head, LABELS))
 
 
 def test_a_patched_model_is_freed_without_the_garbage_collector():

@@ -97,7 +97,8 @@ def head_of(model: nn.Module, /, **inputs: Any) -> Head:
 
     Returns:
         A head for `model(**inputs).logits`, in value and in gradient. In a causal model, position
-        t predicts token t + 1: nothing is shifted.
+        t predicts token t + 1: nothing is shifted. It shares the output layer's weights, so to
+        read it once an optimiser has changed them is an error.
 
     Raises:
         CrossentError: No head can stand for the model's logits. The error says why.

@@ -21,7 +21,7 @@ from crossent.internals.torch import (
     is_from_distributed,
 )
 from crossent.torch.head import Head
-from crossent.torch.lazy import head_in, hooks
+from crossent.torch.lazy import LazyLogits, WatchedHead, head_in, hooks
 
 
 class UnsupportedModelError(CrossentError):
@@ -85,10 +85,14 @@ def traced_head(wrapper: Any, model: Any, inputs: dict[str, Any]) -> Head:
         hooks.make_current(None)
         if not hooked:
             hooks.unhook(layer)
-    head = head_in(output.logits)
+    logits = output.logits
+    head = head_in(logits)
+    if head is None and isinstance(logits, LazyLogits) and not logits.state.sign:
+        raise refusal(model, "its logits pass through a Function, as with DDP's static_graph=True")
     if head is None:
         raise refusal(model, "the logits that it returns are not those of its output layer")
-    return head
+    logits.state.origin.watch_weight()
+    return WatchedHead(**vars(head), origin=logits.state.origin)
 
 
 def probe(model: Any) -> bool:

@@ -8,7 +8,7 @@ goes one of three ways, so the code that handles the logits needs no change:
 - `tensor.py`: any other builds the logits, and runs on those.
 """
 
-from crossent.torch.lazy.state import Origin, State
+from crossent.torch.lazy.state import Origin, State, WatchedHead
 from crossent.torch.lazy.tensor import LazyLogits, head_in, is_deferred, lazy
 
-__all__ = ["LazyLogits", "Origin", "State", "head_in", "is_deferred", "lazy"]
+__all__ = ["LazyLogits", "Origin", "State", "WatchedHead", "head_in", "is_deferred", "lazy"]

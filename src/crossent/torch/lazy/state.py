@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -29,6 +29,7 @@ class Origin:
         borrowed: The head's view of the layer's weight, until that is copied.
         version: That weight's version when the model's call ended.
         tokens: How many rows of logits there are.
+        kept: How many rows have been built with a gradient, which keeps them in memory.
         in_call: Whether the model is still running.
         checkpoint: The one that the layer ran in, if any.
     """
@@ -38,7 +39,7 @@ class Origin:
         self.loss: Callable[..., Tensor] = cross_entropy
         self.borrowed: Tensor | None = None
         self.version: int | None = None
-        self.tokens, self.in_call = 0, True
+        self.tokens, self.kept, self.in_call = 0, 0, True
         self.checkpoint = current_checkpoint()
 
     def copy_weight(self) -> None:
@@ -53,7 +54,7 @@ class Origin:
         """
         if self.borrowed is None:
             return
-        self.version = version(self.borrowed)
+        self.watch_weight()
         held = weakref.ref(self)
 
         @torch.utils.hooks.unserializable_hook
@@ -64,6 +65,10 @@ class Origin:
         if parameter.requires_grad:
             weakref.finalize(self, parameter.register_hook(copy_if_held).remove)
 
+    def watch_weight(self) -> None:
+        """From now on, `check_weight` raises if the borrowed weight has changed."""
+        self.version = None if self.borrowed is None else version(self.borrowed)
+
     def check_weight(self) -> None:
         if self.version is None:
             return
@@ -72,6 +77,25 @@ class Origin:
                 "the output layer's weights have changed since these logits were returned. "
                 "Read them before the change, or call the model again."
             )
+
+
+@dataclass(frozen=True, eq=False)
+class WatchedHead(Head):
+    """A head that has left its lazy logits, and still refuses to be read with later weights."""
+
+    origin: Origin | None = field(default=None, repr=False)
+
+    def parts(self) -> tuple[Any, ...]:
+        if self.origin is not None and not torch.compiler.is_compiling():
+            self.origin.check_weight()
+        return super().parts()
+
+    def whole(self) -> Tensor:
+        return self.from_parts(*self.parts()).whole() if self.origin else super().whole()
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.parts()
+        return vars(self) | {"origin": None}
 
 
 class View(NamedTuple):

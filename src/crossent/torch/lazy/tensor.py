@@ -251,9 +251,13 @@ def _value(logits: LazyLogits, operation: str) -> Tensor:
             state.value = state.view.take(whole)
     elif state.value is None:
         origin.check_weight()
-        # To go through them in parts, as TRL does for its entropy, is not to build them.
-        if origin.on_build is not None and 2 * prod(state.head.shape[:-1]) > origin.tokens:
+        # To go through them in parts, as TRL does for its entropy, is not to build them, unless
+        # the backward pass keeps the parts.
+        rows = origin.kept + prod(state.head.shape[:-1])
+        if origin.on_build is not None and 2 * rows > origin.tokens:
             origin.on_build(f"the operation {operation} reads them")
+        if state.requires_grad():
+            origin.kept = rows
         with torch.set_grad_enabled(state.tracked):
             state.value = state.compute(state.head)
         state.node = None if torch.compiler.is_compiling() else view_base(state.value).grad_fn
