@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import inspect
 import pickle
 import warnings
 import weakref
@@ -248,6 +249,23 @@ def test_the_options_are_for_the_models_own_loss_alone(logits_of):
     model, patched = tiny_encoder_decoder("t5"), patch(tiny_encoder_decoder("t5"), z_loss=1)
     logits = [logits_of(each).flatten(0, 1) for each in (patched, model)]
     assert_close(*(F.cross_entropy(each, LABELS.flatten()) for each in logits))
+
+
+def test_labels_may_be_given_by_position():
+    patched = patch(tiny_encoder_decoder("bart"), z_loss=1).eval()
+    call = inspect.signature(patched.forward).bind(TOKENS, labels=LABELS)
+    call.apply_defaults()
+    assert not call.kwargs
+    assert_close(patched(*call.args).loss, patched(TOKENS, labels=LABELS).loss)
+
+
+def test_patching_again_replaces_the_options_even_once_the_loss_function_is_wrapped():
+    patched = patch(tiny("llama"), z_loss=1, eval_logits=False)
+    own = patched.loss_function
+    patched.loss_function = lambda *args, **kwargs: 2 * own(*args, **kwargs)
+    output = patch(patched)(TOKENS, labels=LABELS)
+    assert is_deferred(output.logits)
+    assert_close(output.loss, 2 * tiny("llama")(TOKENS, labels=LABELS).loss)
 
 
 def test_options_that_cannot_reach_the_loss_are_an_error():

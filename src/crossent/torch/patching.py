@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from crossent.errors import CrossentError, parameter
-from crossent.internals.torch import uncompiled, while_tracing
+from crossent.internals.torch import forward_hooks, uncompiled, while_tracing
 from crossent.torch.head import Head
 from crossent.torch.lazy import LazyLogits, hooks, is_deferred
 from crossent.torch.losses import cross_entropy
@@ -78,9 +78,9 @@ def patch(
         raise CrossentError(parameter("label_smoothing") + problem)
     inner, kept_group = _unwrapped(model), KeptGroup(group)
     calls_loss_function = probe(inner)
-    earlier = getattr(getattr(inner, "loss_function", None), "__self__", None)
-    if isinstance(earlier, _Hooks):
-        earlier.detach(inner)
+    for hook in list(forward_hooks(inner).values()):
+        if isinstance(earlier := getattr(hook, "__self__", None), _Hooks):
+            earlier.detach(inner)
     added = _Hooks(inner)
     added.calls_loss_function = calls_loss_function
     added.z_loss, added.label_smoothing = float(z_loss), float(label_smoothing)
@@ -132,13 +132,15 @@ class _Hooks:
     """
 
     z_loss = label_smoothing = 0.0
-    calls_loss_function, warned = True, False
+    calls_loss_function, warned, detached = True, False, False
+    arguments: tuple[str, ...] = ()
     keep_hidden = staticmethod(hooks.mark_input)
     anchor = staticmethod(hooks.check_output)
 
     def __init__(self, model: Any) -> None:
         self.own_loss = getattr(model, "loss_function", None)
         self.eval_logits, self.group = True, KeptGroup(None)
+        self.arguments = tuple(inspect.signature(type(model).forward).parameters)[1:]
         model.loss_function = self.loss
         layer, bypass = model.get_output_embeddings(), _Bypass(self, model)
         hooks.hook_into(layer)
@@ -155,7 +157,9 @@ class _Hooks:
         ]
 
     def detach(self, model: Any) -> None:
-        model.loss_function = self.own_loss
+        self.detached = True  # The user may have wrapped `loss` in a function of their own.
+        if model.loss_function == self.loss:
+            model.loss_function = self.own_loss
         for handle in self.handles:
             handle.remove()
 
@@ -183,7 +187,8 @@ class _Hooks:
 
     def begin(self, model: Any, args: Any, kwargs: dict[str, Any]) -> None:
         if not _skips_loss():
-            self.start(model, None if kwargs.get("labels") is None else self.cross_entropy, True)
+            labels = (dict(zip(self.arguments, args, strict=False)) | kwargs).get("labels")
+            self.start(model, None if labels is None else self.cross_entropy, ends=True)
 
     def cross_entropy(self, logits: Any, target: Tensor, *args: Any, **options: Any) -> Tensor:
         """What `F.cross_entropy` means in the model's own loss: ours, with the options."""
@@ -204,7 +209,7 @@ class _Hooks:
     def loss(self, *args: Any, **kwargs: Any) -> Any:
         """What takes the place of the model's `loss_function`, and runs it."""
         own_loss: Any = self.own_loss
-        if _skips_loss():
+        if self.detached or _skips_loss():
             return own_loss(*args, **kwargs)
         loss, count = self.cross_entropy, kwargs.get("num_items_in_batch")
         if count is not None and self.group.get() is not None:
