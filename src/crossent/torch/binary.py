@@ -10,10 +10,10 @@ from torch.nn import functional
 
 from crossent.distributions import Rows
 from crossent.errors import CrossentError, ShapeError
-from crossent.internals.torch import is_dtensor, is_transformed
+from crossent.internals.torch import is_dtensor
 from crossent.kernels.formulas import binary
 from crossent.torch.batch import check_reduction
-from crossent.torch.losses import as_input
+from crossent.torch.losses import as_input, is_small, unless_nan
 
 # Up to this many logits, PyTorch's own loss has finished before a kernel of ours has started.
 _SMALL, _SMALL_ON_CUDA = 2**18, 2**24
@@ -95,10 +95,7 @@ def _small_loss(
     input: Any, target: Any, weight: Any, reduction: str, pos_weight: Any
 ) -> Tensor | None:
     """PyTorch's loss for a small batch, in at least float32, or None where ours may differ."""
-    if type(input) is not Tensor or torch.compiler.is_compiling() or is_transformed():
-        return None
-    on_cpu = input.is_cpu
-    if input.numel() > (_SMALL if on_cpu else _SMALL_ON_CUDA) or not (on_cpu or input.is_cuda):
+    if not is_small(input, _SMALL, _SMALL_ON_CUDA):
         return None
     try:
         # PyTorch computes in the type of the target, even where that is the narrower.
@@ -113,7 +110,4 @@ def _small_loss(
         )
     except (AttributeError, RuntimeError, TypeError, ValueError):
         return None
-    if not on_cpu:
-        return loss
-    value = (loss.sum() if loss.ndim else loss).item()
-    return loss if value == value else None
+    return unless_nan(loss) if input.is_cpu else loss

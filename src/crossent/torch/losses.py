@@ -152,15 +152,25 @@ def as_input(loss: Tensor, input: Tensor | Head, target: Tensor) -> Tensor:
     return loss.to(torch.promote_types(input.dtype, target.dtype))
 
 
+def is_small(input: Any, on_cpu: int, on_cuda: int) -> bool:
+    """Whether these are plain logits, and no more than the limit for their device."""
+    if type(input) is not Tensor or torch.compiler.is_compiling() or is_transformed():
+        return False
+    return input.numel() <= (on_cuda if _is_on_cuda(input) else on_cpu if input.is_cpu else -1)
+
+
+def unless_nan(loss: Tensor) -> Tensor | None:
+    value = (loss.sum() if loss.ndim else loss).item()
+    return loss if value == value else None
+
+
 def _small_loss(
     input: Any, target: Tensor, weight: Any, ignore_index: int, reduction: str, smoothing: float
 ) -> Tensor | None:
     """PyTorch's loss for a small batch, in at least float32, or None where ours may differ."""
-    if type(input) is not Tensor or torch.compiler.is_compiling() or is_transformed():
+    if not is_small(input, _SMALL, _SMALL_ON_CUDA):
         return None
     on_cuda = _is_on_cuda(input)
-    if input.numel() > (_SMALL_ON_CUDA if on_cuda else _SMALL) or not (on_cuda or input.is_cpu):
-        return None
     # PyTorch's loss is NaN where a weight of 0 meets a logit of −∞, and only the CPU can look.
     if on_cuda and not (_has_labels(target) and (weight is None or not smoothing)):
         return None
@@ -180,13 +190,10 @@ def _small_loss(
         )
     except (IndexError, RuntimeError, TypeError, ValueError):
         return None
-    if on_cuda:
-        if reduction == "mean":
-            # A mean over no tokens is 0. Its gradient is that already.
-            loss.data.masked_fill_(target.eq(ignore_index).all(), 0)
-        return loss
-    value = (loss.sum() if loss.ndim else loss).item()
-    return loss if value == value else None
+    if on_cuda and reduction == "mean":
+        # A mean over no tokens is 0. Its gradient is that already.
+        loss.data.masked_fill_(target.eq(ignore_index).all(), 0)
+    return loss if on_cuda else unless_nan(loss)
 
 
 def linear_cross_entropy(
