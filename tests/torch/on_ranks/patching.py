@@ -110,6 +110,12 @@ def test_ddp(options, tied, first):
     check(in_order(first, tiny("llama", tie_word_embeddings=tied), wrap), expected(tied=tied))
 
 
+def test_head_of_names_a_static_graph_as_its_obstacle():
+    model = DistributedDataParallel(tiny("llama"), static_graph=True)
+    with pytest.raises(CrossentError, match="static_graph=True"):
+        head_of(model, input_ids=torch.ones(2, 3).long())
+
+
 @pytest.mark.parametrize(
     ("first", "reshard"),
     {2: [("patch", True), ("wrap", False)], 3: [("patch", False), ("wrap", True)]}[RANKS],
