@@ -95,3 +95,9 @@ def test_choices_are_ranked_by_their_loss():
 def test_checkpoints_may_be_named_by_their_step():
     ranking = score({0: model(seed=1), 100: model(seed=2)})
     assert {each.name for each in ranking.models} == {"0", "100"}
+
+
+def test_the_table_keeps_each_name_on_one_line():
+    models = {f"runs/long-experiment/checkpoint-{n}000": model(seed=n) for n in (1, 2)}
+    lines = str(score(models, against=model())).splitlines()
+    assert sum(line.startswith(("checkpoint-1000 ", "checkpoint-2000 ")) for line in lines) == 2

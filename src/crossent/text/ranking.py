@@ -195,10 +195,16 @@ def _table(ranking: TextRanking) -> Table:
         return None if share is None else Percent(share)
 
     has_choices = ranking.models[0].accuracy_norm is not None
+    # To fit a terminal, names lose their folders, and KL takes the place of the loss per token.
+    names = [each.name.rstrip("/").rpartition("/")[2] for each in ranking.models]
+    if len(set(names)) < len(names):
+        names = [each.name for each in ranking.models]
+    has_kl = any(each.kl is not None for each in ranking.models)
+    loss = f"{ranking.unit} per {'question' if has_choices else 'token'}"
     rows = [
         {
-            "model": each.name,
-            f"{ranking.unit} per {'question' if has_choices else 'token'}": each.cross_entropy,
+            "model": name,
+            loss: None if has_kl else each.cross_entropy,
             "perplexity": each.perplexity,
             "bits per byte": each.bits_per_byte,
             "accuracy": percent(each.accuracy if has_choices else None),
@@ -208,7 +214,7 @@ def _table(ranking: TextRanking) -> Table:
             f"KL ({ranking.unit})": each.kl,
             "same top": percent(each.same_top),
         }
-        for each in ranking.models
+        for name, each in zip(names, ranking.models, strict=True)
     ]
     columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
     cells = [[row[name] for name in columns] for row in rows]
