@@ -13,7 +13,7 @@ import transformers
 from crossent import text
 from crossent.lm.tokenizer import Tokenizer
 from crossent.text.corpus import Corpus
-from crossent.text.records import Fields
+from crossent.text.fields import Fields
 from crossent.text.tokens import Protocol, tokenize, windows
 
 DATA = os.environ.get("CROSSENT_DATA")

@@ -10,7 +10,7 @@ from crossent.errors import CrossentError, import_extra, parameter
 from crossent.files import PathLike
 from crossent.text.corpus import Corpus
 from crossent.text.documents import document_file
-from crossent.text.records import Fields
+from crossent.text.fields import Fields
 from crossent.text.result import build_result
 from crossent.text.stored import score_stored
 from crossent.units import Unit

@@ -17,7 +17,7 @@ from crossent.stats.student import student_quantile
 from crossent.tables.buffers import from_numpy
 from crossent.text.corpus import Chunk
 from crossent.text.documents import Label, label_columns
-from crossent.text.records import Question
+from crossent.text.fields import Question
 from crossent.text.report import UNITS, described, subject, with_interval
 from crossent.text.result import TextResult, bounded
 from crossent.text.summary import Outcome, read_tally

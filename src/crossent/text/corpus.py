@@ -15,16 +15,8 @@ from crossent.report import listed
 from crossent.tables import Table, listing, open_table
 from crossent.tables.distributed import SharedFile
 from crossent.tables.sources import open_file
-from crossent.text.records import (
-    Chat,
-    Fields,
-    Question,
-    Records,
-    as_text,
-    from_mapping,
-    from_table,
-    with_objects_as_json,
-)
+from crossent.text.fields import Chat, Fields, Question, as_text
+from crossent.text.records import Records, from_mapping, from_table, with_objects_as_json
 
 CHUNK = 2**16
 _TABLE_SUFFIXES = {".jsonl", ".ndjson", ".parquet"}

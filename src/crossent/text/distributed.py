@@ -26,7 +26,7 @@ from crossent.report.progress import progress_bar
 from crossent.tables.database import one_thread
 from crossent.tables.distributed import SharedFile
 from crossent.text.corpus import Chunk, Corpus, FileSlice
-from crossent.text.records import Chat, Question
+from crossent.text.fields import Chat, Question
 from crossent.text.run import ModelSpec, TextOptions, build_scorers, load_validated, run, setup_of
 from crossent.text.scorer import POOL_TOKENS, WHOLE_DOCUMENT, Scorer
 from crossent.text.summary import Excerpt, ExcerptPart, Setup, Summary, truncated

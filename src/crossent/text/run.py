@@ -15,7 +15,7 @@ from crossent.lm.tokenizer import Tokenizer
 from crossent.lm.validation import validated
 from crossent.report import listed
 from crossent.text.corpus import Chunk
-from crossent.text.records import Fields
+from crossent.text.fields import Fields
 from crossent.text.scorer import WHOLE_DOCUMENT, Scorer
 from crossent.text.summary import (
     MIN_WIDTH,

@@ -22,7 +22,7 @@ from crossent.lm.model import LanguageModel, split_evenly
 from crossent.lm.packing import Row, packed
 from crossent.lm.tokenizer import Tokenizer
 from crossent.text.corpus import Chunk
-from crossent.text.records import Question
+from crossent.text.fields import Question
 from crossent.text.tokens import (
     Protocol,
     Tokens,

@@ -19,7 +19,8 @@ from crossent.stats.intervals import Floats
 from crossent.tables.buffers import from_numpy, to_numpy
 from crossent.text.corpus import Corpus, CorpusStats
 from crossent.text.documents import DocumentWriter
-from crossent.text.records import Fields, Records, as_text
+from crossent.text.fields import Fields, as_text
+from crossent.text.records import Records
 from crossent.text.summary import (
     MIN_WIDTH,
     Excerpt,

@@ -12,7 +12,7 @@ from crossent.errors import CrossentError
 from crossent.lm.chat import Conversation
 from crossent.lm.tokenizer import Encoding, Tokenizer
 from crossent.text.corpus import Chunk
-from crossent.text.records import Chat, Question
+from crossent.text.fields import Chat, Question
 
 Tokens: TypeAlias = NDArray[Any]
 """An array of `TOKEN` records, in the order of the text."""
