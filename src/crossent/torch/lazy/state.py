@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,9 +15,6 @@ from crossent.errors import CrossentError
 from crossent.internals.torch import current_checkpoint, version
 from crossent.torch.head import Head, scaled_and_capped
 from crossent.torch.losses import cross_entropy
-
-if TYPE_CHECKING:
-    from crossent.torch.lazy.tensor import LazyLogits
 
 
 class Origin:
@@ -99,9 +96,9 @@ class WatchedHead(Head):
 
 
 class View(NamedTuple):
-    """A lazy tensor shares its memory with `base`, and is `take` of that one's values."""
+    """A lazy tensor shares its memory with another, `base`, and is `take` of that one's values."""
 
-    base: LazyLogits
+    base: Any
     take: Callable[[Tensor], Tensor]
 
 
