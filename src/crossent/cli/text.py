@@ -4,18 +4,14 @@ import glob
 import logging
 import os
 import sys
-from collections.abc import Iterator
-from dataclasses import replace
 from math import e
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
-from crossent.cli.options import Bits, Encoding, Html, Json, Out, Output, as_option, value_option
-from crossent.errors import Message
+from crossent.cli.options import Bits, Encoding, Html, Json, Out, Output, value_option
 from crossent.lm.defaults import DEFAULT_MODEL
-from crossent.report import Block, Note, Result
 
 # The options of every command that loads a language model.
 Model = Annotated[
@@ -168,25 +164,7 @@ def text(
         encoding=encoding,
         client=scheduler,
     )
-    output.show(_WithOptions(result))
-
-
-class _WithOptions(Result):
-    """The same report, whose notes name options in place of keywords."""
-
-    def __init__(self, result: Result) -> None:
-        self._result = result
-        vars(self)["title"] = result.title
-
-    def blocks(self) -> Iterator[Block]:
-        for block in self._result.blocks():
-            if isinstance(block, Note):
-                yield replace(block, text=Message.of(block.text).spelled(as_option))
-            else:
-                yield block
-
-    def to_dict(self) -> dict[str, Any]:
-        return self._result.to_dict()
+    output.show(result)
 
 
 def quieten_transformers() -> None:

@@ -28,7 +28,6 @@ from crossent.scoring.opening import (
     open_beside,
     open_truth,
     opened,
-    unit_of,
 )
 from crossent.scoring.options import Options, Where
 from crossent.scoring.planning import plan
@@ -156,7 +155,7 @@ def score(
         Gneiting and Raftery (2007). Strictly proper scoring rules, prediction, and estimation.
         Journal of the American Statistical Association 102(477).
     """
-    unit, gates = unit_of(base), Gates(fail_above, fail_if_worse)
+    unit, gates = Unit.of(base), Gates(fail_above, fail_if_worse)
     gates.check(has_other=against is not None or against_prob is not None)
     if q is not None:
         if truth is not None:

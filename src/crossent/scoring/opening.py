@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from glob import glob
-from math import e
 from typing import Any
 
 from crossent.cluster.tasks import connected
@@ -13,17 +12,9 @@ from crossent.scoring.indexes import check_same_order
 from crossent.tables import Source, Table, open_table
 from crossent.tables.distributed import open_distributed
 from crossent.tables.frames import is_dask_frame
-from crossent.units import BITS, NATS, Unit
 
 Names = str | int | Iterable[Any] | None
 Progress = Callable[[int], None] | None
-
-
-def unit_of(base: float) -> Unit:
-    """The unit that `base` asks for."""
-    if base not in (e, 2):
-        raise CrossentError(f"losses are in nats (base=math.e) or bits (base=2), not base {base!r}")
-    return BITS if base == 2 else NATS
 
 
 def is_several(names: object) -> bool:

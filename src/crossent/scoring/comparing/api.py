@@ -22,11 +22,11 @@ from crossent.scoring.opening import (
     open_beside,
     open_truth,
     opened,
-    unit_of,
 )
 from crossent.scoring.options import Options, Where
 from crossent.tables import Source
 from crossent.tables.paths import find_files
+from crossent.units import Unit
 
 
 def compare(
@@ -106,7 +106,7 @@ def compare(
         Šidák (1967). Rectangular confidence regions for the means of multivariate normal
         distributions. Journal of the American Statistical Association 62(318).
     """
-    unit = unit_of(base)
+    unit = Unit.of(base)
     options = Options(
         label=as_names(label),
         prob=as_names(prob),
