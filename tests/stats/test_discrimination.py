@@ -11,6 +11,7 @@ from crossent.stats.discrimination import Discrimination
 SCORES = {
     "plain": expit,
     "steps": lambda x: expit(x).round(2),
+    "the votes of ten trees": lambda x: expit(x - 2).round(1),
     "two values": lambda x: (x > 0) * 1.0,
     "near 0": lambda x: 1e-12 * expit(x),
     "near 1": lambda x: 1 - 1e-9 * expit(-x),

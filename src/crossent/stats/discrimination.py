@@ -195,7 +195,8 @@ class Discrimination:
         np.add.at(exact := np.zeros(len(keys), complex), codes, summary.pieces[0].masses())
         binned = summary.histogram.masses
         # A bin is a tie as far as it stands above its neighbours, and otherwise evenly spread.
-        weights = binned.real + binned.imag
+        # The bins of 0 and 1 are no neighbours, as any gap may lie between them and the rest.
+        weights = np.pad(binned.real[1:-1] + binned.imag[1:-1], 1)
         spread = np.zeros(len(binned) + len(exact))
         spread[1 : len(binned) - 1] = (weights[:-2] + weights[2:]) / 2
         masses, spread = np.append(binned, exact)[::-1], spread[::-1]
