@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scoring.cases import report, simulate
+from sklearn.metrics import average_precision_score
 
 from crossent import score
 from crossent.kernels import compile_from
@@ -35,3 +36,15 @@ def test_each_metric_is_a_weighted_mean_in_the_json_and_the_report(metric):
     assert metric.label in report(result)
     if metric.by_group:
         assert [group[metric.name] for group in data["groups"]] == pytest.approx(sites)
+
+
+@pytest.mark.parametrize("positive", ["fraud", "ok"])
+def test_average_precision_is_that_of_the_positive_class(positive):
+    random = np.random.default_rng(0)
+    p = random.beta(1, 9, 500)
+    labels = np.where(random.random(500) < p, "fraud", "ok")
+    table = {"label": labels, "p_fraud": p, "p_ok": 1 - p}
+    result = score(table, positive=positive)
+    expected = average_precision_score(labels == positive, table[f"p_{positive}"])
+    assert result.average_precision == pytest.approx(expected)
+    assert f"average precision for {positive}" in str(result)

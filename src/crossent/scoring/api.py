@@ -99,7 +99,8 @@ def score(
             mean over its labels.
         log_likelihood: A column that already holds ln q(what happened), for a model of any kind.
             Figures that need the whole distribution are then None.
-        positive: The outcome whose probability a single column gives.
+        positive: The outcome whose probability a single column gives. Of two classes, also the
+            one that average precision, the ECE and the reliability diagram are of.
         classes: Names for the model's columns, or for the positions in its lists.
         class_column: In the long form, which has a row for each id and class, the column of the
             class. Beside lists of probabilities, the lists of their classes.

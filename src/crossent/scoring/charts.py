@@ -6,22 +6,21 @@ from crossent.report import Histogram, Lines
 from crossent.scoring.calibration.miscalibration import Sample
 from crossent.scoring.calibration.reliability import reliability_diagram
 from crossent.scoring.estimates import Sampled
-from crossent.scoring.metrics import judged_outcome, positive_class
+from crossent.scoring.job import Job
 from crossent.scoring.reader import Reader
 from crossent.units import Unit
 
 _HISTOGRAM_BINS = 30
 
 
-def reliability_of_models(models: dict[str, tuple[Reader, Sampled]]) -> Lines:
+def reliability_of_models(job: Job, models: dict[str, tuple[Reader, Sampled]]) -> Lines:
     """A line for each label. Of two classes, all are of the same one, whatever their order."""
-    first = next(iter(models.values()))[0].layout.classes
-    outcome = first.names[positive_class(first)]
+    outcome = job.model.layout.classes.names[job.positive]
     lines = {
         label: (*sampled, max(reader.layout.classes.index(outcome), 0))
         for label, (reader, sampled) in models.items()
     }
-    return reliability_diagram(lines, judged_outcome(first))
+    return reliability_diagram(lines, job.judged_outcome)
 
 
 def loss_histogram(sample: Sample, unit: Unit) -> Histogram:

@@ -18,7 +18,7 @@ from crossent.scoring.charts import loss_histogram, reliability_of_models
 from crossent.scoring.columns import names
 from crossent.scoring.estimates import Sampled, in_unit, unless_nan
 from crossent.scoring.job import Job
-from crossent.scoring.metrics import METRICS, judged_outcome
+from crossent.scoring.metrics import METRICS
 from crossent.scoring.report import Context, report
 from crossent.scoring.result import Columns, Comparison, Score, WorstRow
 from crossent.scoring.summary import Summary
@@ -50,7 +50,7 @@ def finalize(job: Job, summary: Summary, unit: Unit) -> Score:
         job.model.table.name,
         job.models[0].name,
         charts,
-        judged_outcome(classes),
+        job.judged_outcome,
         tuple(grouping.title for grouping in job.by),
         _model_column(job),
     )
@@ -111,7 +111,7 @@ def _from_sample(
         lines["the other"] = job.against, Sampled.of(job.against, summary.others[0])
     elif calibration.verdict != "unknown":
         lines["recalibrated"] = job.model, Sampled(sampled.sample, held_out)
-    return calibration, [reliability_of_models(lines), loss_histogram(sampled.sample, unit)]
+    return calibration, [reliability_of_models(job, lines), loss_histogram(sampled.sample, unit)]
 
 
 def _model_column(job: Job) -> str | None:

@@ -89,6 +89,20 @@ class Job:
         return self.models[1].reader if len(self.models) > 1 else None
 
     @property
+    def positive(self) -> int:
+        """Of two classes, the one that charts, ECE and average precision are of."""
+        classes, typed = self.model.layout.classes, self.options.positive
+        if typed is not None and classes.index(typed) >= 0:
+            return classes.index(typed)
+        return 1 if classes.yes is None else classes.yes
+
+    @property
+    def judged_outcome(self) -> str:
+        """What the reliability diagram and the ECE judge the probability of."""
+        classes = self.model.layout.classes
+        return classes.names[self.positive] if len(classes) == 2 else "the pick"
+
+    @property
     def clip(self) -> float | None:
         return self.options.clip or None
 

@@ -14,7 +14,6 @@ from crossent.distributions import Rows
 from crossent.kernels import Labels, Operations, Value, per_row
 from crossent.kernels.formulas import statistics
 from crossent.kernels.formulas.probabilities import normalise
-from crossent.scoring.columns.classes import Classes
 from crossent.scoring.reader import Forecast, Truth, as_two_classes
 from crossent.stats.intervals import Floats
 
@@ -116,16 +115,6 @@ def probabilities_of(forecast: Forecast) -> Floats:
 def as_distributions(truth: Truth, classes: int) -> Floats:
     """The truth with shape (rows, classes): labels become one-hot rows."""
     return truth if truth.ndim == 2 else (np.arange(classes)[:, None] == truth).astype(float).T
-
-
-def positive_class(classes: Classes) -> int:
-    """Of two classes, the one that charts, ECE and average precision are of: yes, or the second."""
-    return 1 if classes.yes is None else classes.yes
-
-
-def judged_outcome(classes: Classes) -> str:
-    """What the reliability diagram and the ECE judge the probability of."""
-    return classes.names[positive_class(classes)] if len(classes) == 2 else "the pick"
 
 
 def take_per_row(matrix: Floats, columns: NDArray[np.intp]) -> Floats:

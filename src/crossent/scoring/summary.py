@@ -11,7 +11,7 @@ from crossent.errors import TableError
 from crossent.scoring.batch import SLICED, ScoredBatch
 from crossent.scoring.columns.evidence import Evidence, gather
 from crossent.scoring.groups import GroupSums
-from crossent.scoring.metrics import as_distributions, positive_class, probabilities_of
+from crossent.scoring.metrics import as_distributions, probabilities_of
 from crossent.stats.calibration_error import CalibrationError, judged_class
 from crossent.stats.comparison import PairedSums
 from crossent.stats.discrimination import Discrimination
@@ -175,7 +175,7 @@ def _with_forecasts(summary: Summary, scored: ScoredBatch) -> Summary:
     judged = scored.metrics["confidence"], scored.metrics["accuracy"]
     if forecast.values.shape[1] == 2:
         q = probabilities_of(forecast) if q is None else q
-        yes = positive_class(scored.reader.layout.classes)
+        yes = scored.job.positive
         judged = judged_class(q, truth, yes)
         scores = judged[0]
         if forecast.logits:  # Probabilities would round the surest forecasts into a tie.

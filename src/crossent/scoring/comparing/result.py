@@ -152,6 +152,7 @@ def rank(job: Job, summary: Summary, unit: Unit) -> Ranking:
             )
         )
     clusters = estimates.count_clusters(summary)
+    charts = [reliability_of_models(job, drawn)] if drawn else []
     files = list(dict.fromkeys(model.reader.table.name for model in job.models))
     subject = {"File": files[0]} if len(files) == 1 else {}
     return Ranking(
@@ -165,7 +166,7 @@ def rank(job: Job, summary: Summary, unit: Unit) -> Ranking:
         baseline=baseline and unit.convert(baseline),
         models=tuple(models),
         _subject=Subject(subject | {"Models": listed([m.name for m in models], 4)}, page_only=True),
-        _closing=(*([reliability_of_models(drawn)] if drawn else []), _method(job, clusters)),
+        _closing=(*charts, _method(job, clusters)),
     )
 
 
