@@ -23,6 +23,7 @@ def _maps(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     SOFTEN.save("two.json")
     THREE.save("three.json")
+    Recalibration(("stay", "churn"), 2, (0, 0), columns=(None, "p_churn")).save("churn.json")
 
 
 def rewritten(tmp_path, text, *options, name="x.csv", saved="two.json"):
@@ -65,6 +66,12 @@ def test_a_column_keeps_its_class_its_scale_and_its_decimal_mark(tmp_path, text,
     assert float(new.replace(",", ".")) == pytest.approx(float(expected.replace(",", ".")))
 
 
+@pytest.mark.parametrize("options", [[], ["--prob", "p_*"]])
+def test_both_classes_are_replaced_though_one_was_fitted(tmp_path, options):
+    new = rewritten(tmp_path, "p_churn,p_stay\n0.9,0.1\n", *options, saved="churn.json")
+    assert [*map(float, new.splitlines()[1].split(","))] == pytest.approx([0.75, 0.25])
+
+
 def test_parquet_keeps_its_types_nesting_and_index():
     frame = simulate(140_000).frame("p_{}").iloc[:, ::-1]
     frame = frame.assign(label=frame["label"].astype("category"), at=pd.Timestamp(0, tz="CET"))
@@ -102,6 +109,8 @@ def test_lists_stay_lists(out):
         ("p\n-2.5\n1.2\n", "two.json", "y.csv", "add --logits"),
         ("p_dog,p_cat,p_very_big_bird\n0.5,0.5,\n", "three.json", "y.csv", "only some of"),
         ("p_dog,p_cat\n0.5,0.5\n", "three.json", "y.csv", "cannot tell which columns"),
+        ("risk,churn\n0.8,1\n0.3,0\n", "churn.json", "y.csv", "with --prob"),
+        ("risk (%)\n0.8\n0.3\n", "two.json", "y.csv", "percentages or fractions"),
         ("p\n0.5\n", "two.json", "x.csv", "it is an input"),
         ("p\n0.5\n", "two.json", "y.xlsx", "Name a .csv"),
         ("p\n0.5\n", "x.csv", "y.csv", "not valid JSON"),
@@ -109,8 +118,9 @@ def test_lists_stay_lists(out):
 )
 def test_a_fault_is_named_and_leaves_no_file(tmp_path, text, saved, out, words):
     (tmp_path / "x.csv").write_text(text)
+    before = {*tmp_path.iterdir()}
     assert words in refusal("recalibrate", "x.csv", "--with", saved, "-o", out)
-    assert {path.name for path in tmp_path.iterdir()} == {"x.csv", "two.json", "three.json"}
+    assert {*tmp_path.iterdir()} == before
     assert (tmp_path / "x.csv").read_text() == text
 
 

@@ -63,3 +63,23 @@ def test_names_that_leave_a_doubt_are_refused(names):
 def test_values_that_are_no_probabilities_are_refused(values):
     with pytest.raises(CrossentError):
         MAP(pd.DataFrame({"p_churn": values}))
+
+
+def test_the_other_class_keeps_up_with_the_one_fitted_column():
+    found = replace(MAP, columns=("p_churn", None))({"p_stay": 0.5, "p_churn": 0.5, "stay": 1})
+    assert found == pytest.approx({"p_stay": 1 / 3, "p_churn": 2 / 3, "stay": 1})
+
+
+@pytest.mark.parametrize("name", ["churn", "regional_churn_rate"])
+def test_an_outcome_or_a_feature_is_not_taken_for_the_forecast(name):
+    with pytest.raises(CrossentError, match="cannot tell which"):
+        MAP(pd.DataFrame({"risk": [0.8, 0.3], name: [1, 0]}))
+
+
+def test_a_lazy_frame_gives_a_lazy_frame():
+    assert MAP(pl.LazyFrame({"p_churn": [0.5]})).collect().item() == pytest.approx(2 / 3)
+
+
+def test_a_mask_is_not_dropped():
+    with pytest.raises(CrossentError, match="masked"):
+        MAP(np.ma.array([0.5, 0.5], mask=[False, True]))

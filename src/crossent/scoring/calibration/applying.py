@@ -9,7 +9,7 @@ import pyarrow as pa
 from crossent.distributions import Logits
 from crossent.errors import DistributionError, LabelError, TableError, parameter
 from crossent.files import PathLike
-from crossent.scoring.calibration.frames import match_columns
+from crossent.scoring.calibration.frames import match_columns, with_complement
 from crossent.scoring.calibration.recalibration import Recalibration
 from crossent.scoring.columns.advice import scale_advice
 from crossent.scoring.columns.classes import Classes
@@ -44,7 +44,7 @@ def recalibrate_file(
     recalibration, table = Recalibration.load(saved), open_table(data, encoding=encoding)
     survey = Survey.of(table, Options(logits=logits))
     part, indices = _find_model(survey, recalibration, prob)
-    is_percent = survey.is_percent(part.columns)
+    is_percent = _is_percent(survey, part)
     classes = Classes(recalibration.classes)
     layout = Layout(Part((), "single"), part, classes, scale="percent" if is_percent else None)
     reader = Reader(table, layout, logits, advice=scale_advice(survey, part))
@@ -74,6 +74,21 @@ def recalibrate_file(
     return Rewritten(part.columns, *counts.tolist())
 
 
+def _is_percent(survey: Survey, part: Part) -> bool:
+    """New rows may be few and all under 1%, and no outcomes show that they were misread."""
+    if survey.is_percent(part.columns):
+        return True
+    is_marked = not survey.options.logits and all("%" in name for name in part.columns)
+    if is_marked and survey.table.separator:
+        texts = [text for name in part.columns for text in survey.head[name].texts()]
+        if survey.values(part).any() and not any("%" in text for text in texts):
+            raise TableError(
+                f"no value of {part} in {survey.table.name} is over 1, so they may be percentages "
+                "or fractions. Put a % sign in the cells, or take it out of the header"
+            )
+    return False
+
+
 def _has_forecast(reader: Reader, batch: Batch) -> np.ndarray:
     empty = np.isnan(reader.values(batch))
     if (partial := empty.any(axis=1) & ~empty.all(axis=1)).any():
@@ -89,7 +104,8 @@ def _find_model(
 ) -> tuple[Part, list[int]]:
     """The model's columns, and the class of each."""
     table, classes = survey.table, recalibration.classes
-    fitted = [name and (table.lookup(name) or name) for name in recalibration.columns]
+    own = [name and (table.lookup(name) or name) for name in recalibration.columns]
+    fitted = own if prob else with_complement(own, table.columns, classes)
     names = expand(survey, prob, table.columns)
     if not (names or any(fitted)):
         names = [c for c in table.columns if survey[c].width == len(classes)]
@@ -105,13 +121,14 @@ def _find_model(
     except LabelError:
         pairs = []
     if not pairs or (prob and len(pairs) < len(names)):
-        was = f", and was fitted to {listing(filter(None, fitted))}" if any(fitted) else ""
+        was = f", and was fitted to {listing(filter(None, own))}" if any(own) else ""
         raise TableError(
             f"cannot tell which columns of {table.name} to recalibrate. The map has the classes "
             f"{listing(classes)}{was}. The columns are {listing(table.columns, 20)}. Name the "
             "model's with "
             + parameter("prob")
-            + ", and name each after its class if they are several"
+            + ", and name each after its class"
+            + (" if they are several" if None in own else "")
         )
     columns = tuple(names[place] for place, _ in pairs)
     return Part(columns, "columns" if len(pairs) > 1 else "single"), [i for _, i in pairs]

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from crossent.errors import LabelError
 from crossent.scoring.columns.classes import classes_of, plain
+from crossent.scoring.columns.names import LOGIT, PROBABILITY, SCORE, follows
 from crossent.stats.intervals import Floats
 
 _NEGATIONS = {"no", "non", "not"}
@@ -35,6 +36,9 @@ def find_columns(given: Any, classes: Sequence[str], fitted: Sequence[str | None
     """The predictions in a table, a mapping, a Series or an array, as for `match_columns`."""
     kind: Callable[..., Any] = type(given)
     library = kind.__module__.partition(".")[0]
+    if library == "polars" and hasattr(given, "collect"):
+        found = find_columns(given.collect(), classes, fitted)
+        return found._replace(rebuild=lambda values: found.rebuild(values).lazy())
     if isinstance(given, pa.Table | pa.RecordBatch):
         return _in_table(given, given.column_names, classes, fitted)
     if isinstance(given, Mapping) or hasattr(given, "columns"):
@@ -81,7 +85,8 @@ def match_columns(
 
     Args:
         names: The columns of a table. Those that name no class are passed over.
-        classes: Each needs a column, but one of two will do.
+        classes: Each needs a column, but one of two will do. Among other columns, that one must be
+            fitted or named as a probability, since `churn` may be the outcome.
         fitted: Each class's column, or None, in the table that the map was fitted to.
         lone_column: Whether a single name is the model's column, even if it names no class.
 
@@ -93,29 +98,53 @@ def match_columns(
         [(2, 0), (1, 1)]
     """
     needed = 1 if len(classes) == 2 else len(classes)
+    fitted = with_complement(fitted, names, classes)
     exact = {name: index for index, name in enumerate(fitted) if name is not None}
-
-    def by_affix() -> list[int | None]:
-        named = classes_of(names, classes) if len(names) == len(classes) else None
-        places = {named.index(name): index for index, name in enumerate(classes)} if named else {}
-        return [places.get(place) for place in range(len(names))]
+    is_lone = lone_column and len(names) == needed == 1
 
     # The surest reading first. Only the last may leave out a column that the map was fitted to.
     for reading, least in (
         (lambda: [exact.get(name) for name in names], max(len(exact), needed)),
-        (by_affix, len(classes)),
+        (lambda: _by_affix(names, classes), len(classes)),
         (lambda: [_class_named(name, classes, fitted) for name in names], needed),
     ):
         pairs = [(place, index) for place, index in enumerate(reading()) if index is not None]
         if len({index for _, index in pairs}) == len(pairs) >= least:
-            return sorted(pairs, key=lambda pair: pair[1])
-    is_lone = lone_column and len(names) == needed == 1
+            name = names[pairs[0][0]]
+            if len(pairs) > 1 or is_lone or name in exact or _names_a_forecast(name):
+                return sorted(pairs, key=lambda pair: pair[1])
     if is_lone and len(exact) < 2 and not _NEGATIONS & set(_words(names[0])):
         return [(0, next(iter(exact.values()), 1))]
     raise LabelError(
         f"cannot tell which of the columns {list(names)[:20]} goes with which of the classes "
-        f"{list(classes)[:20]}. Name one column after each class, or pass an array in their order"
+        f"{list(classes)[:20]}. Name one column after each class, as in p_{classes[-1]}, or pass "
+        "an array in their order"
     )
+
+
+def with_complement(
+    fitted: Sequence[str | None], names: Sequence[str], classes: Sequence[str]
+) -> Sequence[str | None]:
+    """The fitted columns. One of two classes is joined by the other's, if that is named alike.
+
+    >>> with_complement([None, "p_churn"], ["stay_length", "p_stay"], ["stay", "churn"])
+    ['p_stay', 'p_churn']
+    """
+    if len(fitted) == 2 and fitted.count(None) == 1:
+        pairs = ([name if own is None else own for own in fitted] for name in names)
+        return next((pair for pair in pairs if _by_affix(pair, classes) == [0, 1]), fitted)
+    return fitted
+
+
+def _by_affix(names: Sequence[str], classes: Sequence[str]) -> list[int | None]:
+    """The class of each name, where the names differ only by their classes."""
+    named = classes_of(names, classes) if len({*names}) == len(names) == len(classes) else None
+    places = {named.index(name): index for index, name in enumerate(classes)} if named else {}
+    return [places.get(place) for place in range(len(names))]
+
+
+def _names_a_forecast(name: str) -> bool:
+    return any(follows(f"{PROBABILITY}|{LOGIT}|{SCORE}", word) for word in _words(name))
 
 
 def _class_named(name: str, classes: Sequence[str], fitted: Sequence[str | None]) -> int | None:

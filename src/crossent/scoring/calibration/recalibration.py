@@ -85,6 +85,8 @@ class Recalibration:
             values = np.asarray(found.values, dtype=np.float64)
         except (TypeError, ValueError) as error:
             raise DistributionError(f"the predictions must be numbers: {error}") from None
+        if np.ma.is_masked(given):
+            raise DistributionError("some predictions are masked. Drop or fill them")
         is_bare_column = not found.named and values.ndim < 2 and len(self.classes) == 2
         if is_bare_column or found.single is not None:
             own = 1 if found.single is None else found.single
