@@ -58,6 +58,14 @@ def test_a_failing_segment_comes_before_a_hard_one():
     assert [row[0] for row in table_of(result).rows] == ["failing", "hard"]
 
 
+def test_a_group_with_one_outcome_is_first_if_the_model_fails_there_and_otherwise_last():
+    site = np.repeat(["easy", "missed", "mixed"], [50, 50, 400])
+    label = np.where(site == "mixed", np.arange(500) % 4 == 0, site == "missed")
+    table = {"label": label, "prob": np.where(site == "mixed", 0.25, 0.01), "site": site}
+    rows = table_of(score(table, by="site")).rows
+    assert [row[0] for row in rows] == ["missed", "mixed", "easy"]
+
+
 @pytest.mark.parametrize("as_text", [False, True])
 @pytest.mark.parametrize(
     ("period", "form"), [("day", "%F"), ("week", "%G-W%V"), ("month", "%Y-%m"), ("year", "%Y")]
@@ -70,6 +78,15 @@ def test_periods_are_those_of_pandas(period, form, as_text):
     assert [group.cross_entropy for group in result.groups] == pytest.approx(list(expected))
 
 
+@pytest.mark.parametrize(
+    "form", ["%Y-%m", "%b %Y", "%d.%m.%Y", "%B %d %Y", "%b %d, %Y, %I:%M %p", "%a, %d %b %Y %T GMT"]
+)
+def test_a_month_is_read_from_any_spelling_that_leaves_no_doubt(form):
+    result = score(FRAME.assign(date=FRAME["date"].dt.strftime(form)), by="date:month")
+    expected = FRAME["date"].dt.strftime("%Y-%m").value_counts()
+    assert {group.name: group.rows for group in result.groups} == dict(expected)
+
+
 @pytest.mark.parametrize("column", ["age", "w", "p_cat"])
 def test_quantile_bins_are_those_of_pandas(column):
     bins = pd.qcut(FRAME[column], 4, labels=False, duplicates="drop")
@@ -80,7 +97,12 @@ def test_quantile_bins_are_those_of_pandas(column):
 
 @pytest.mark.parametrize(
     "names",
-    [["-2", "9", "10"], ["9 Jan 2024", "1 Feb 2024", "1 Jan 2025"], ["(5, 10]", "(10, 50]", "50+"]],
+    [
+        ["-2", "9", "10"],
+        ["9 Jan 2024", "1 Feb 2024", "1 Jan 2025"],
+        ["Dec 2023", "Jan 2024", "Apr 2024"],
+        ["(5, 10]", "(10, 50]", "50+"],
+    ],
 )
 def test_dates_numbers_and_bins_keep_their_order_and_are_a_line(names):
     result = score(FRAME.assign(x=np.array(names)[ROWS % 3]), by="x")
@@ -124,9 +146,10 @@ def test_rows_that_cannot_support_an_interval_say_why():
         ("date:hour", "COL:day"),
         ("age:1", "quantile bins"),
         ("site:4", "'x' in 'site' is not a number"),
-        ("slashed:month", "only one way"),
+        ("slashed:month", "year first"),
+        ("monthly:week", "always shows its week"),
         (["site", "typo"], "no column 'typo'"),
     ],
 )
 def test_a_bad_grouping_is_refused(by, words):
-    assert words in refusal(FRAME.assign(slashed="01/02/2024"), by=by)
+    assert words in refusal(FRAME.assign(slashed="01/02/2024", monthly="2024-01"), by=by)

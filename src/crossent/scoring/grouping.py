@@ -28,8 +28,9 @@ SEPARATOR = "\x1f"
 
 _PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m", "year": "%Y"}
 # None of these can be read in two ways, as 01/02/2024 can.
-_DATE_FORMATS = "%Y/%m/%d", "%Y-%m-%d", "%Y.%m.%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y"
-_DATE_FORMATS_IN_FULL = "%d %B %Y", "%B %d, %Y"
+_DAY_FORMATS = "%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"
+_MONTH_FORMATS = "%Y %m", "%m %Y", "%b %Y", "%B %Y"
+_WEEKDAY_OR_TIME = r"^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? |,?[T ]+\d\d?:.*"
 _NUMBER = r"-?(?:inf|\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
 _ISO_DATE = re.compile(r"\d{4}-?(W\d\d|Q\d)|\d{4}-\d\d(-\d\d.*)?")
 _BIN = re.compile(rf"[(\[]({_NUMBER}), ?{_NUMBER}[)\]]|({_NUMBER}) ?(?:\+|(?:-|–|to) ?{_NUMBER})")
@@ -113,25 +114,29 @@ def _periods(column: Column, period: str) -> DictionaryEncoded:
     if pa.types.is_timestamp(column.cells.type):
         column = Column(column.name, column.cells.cast(pa.date32()), column.source, column.rows)
     times = column.labels()
-    days = _renamed(times, pc.replace_substring_regex(times.texts, r"[T ]+\d\d?:.*", ""))
-    dates = [_parse_date(text) for text in days.names]
+    days = _renamed(times, pc.replace_substring_regex(times.texts, _WEEKDAY_OR_TIME, ""))
+    dates = [_parse_date(text, whole_months=period in ("month", "year")) for text in days.names]
     wrong = [not (day or is_missing(text)) for day, text in zip(dates, days.names, strict=True)]
     if (rows := np.array(wrong)[days.codes]).any():
         index = int(rows.argmax())
         raise TableError(
             f"{column.where(index)}: {column.text_at(index)!r} in {column.name!r} is not a date "
-            "that can be read in only one way. Write dates year first, as in 2024-01-31"
+            f"in a form that always shows its {period}. Write dates year first, as in 2024-01-31"
         )
     return _renamed(days, from_texts([f"{day:{_PERIODS[period]}}" if day else "" for day in dates]))
 
 
 @lru_cache(1 << 16)
-def _parse_date(text: str) -> date | None:
+def _parse_date(text: str, whole_months: bool = True) -> date | None:
+    """With `whole_months`, a month with no day stands for its first."""
     with suppress(ValueError):
         return date.fromisoformat(text)
-    for form in (*_DATE_FORMATS, *_DATE_FORMATS_IN_FULL):
-        with suppress(ValueError):
-            return datetime.strptime(text, form).date()
+    with suppress(ValueError):  # Dots put the day first everywhere.
+        return datetime.strptime(text, "%d.%m.%Y").date()
+    if parse_number(text) is None:
+        for form in _DAY_FORMATS + _MONTH_FORMATS * whole_months:
+            with suppress(ValueError):
+                return datetime.strptime(re.sub(r"[-/.,]", " ", text), form).date()
     return None
 
 

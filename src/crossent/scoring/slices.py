@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
+from functools import partial
 from itertools import repeat
 from math import inf, isfinite, nan
 from typing import Any
@@ -114,7 +115,7 @@ def group_blocks(score: Score, by: Sequence[str]) -> Iterator[Block]:
         part = scales[-1]
         yield from _trend(score, part, orders[part] or [], by[part], has_skill)
     else:
-        ranked.sort(key=lambda each: (each.skill is None, each.skill, -(each.cross_entropy or 0)))
+        ranked.sort(key=partial(_worst_first, score.baseline or 0.0))
         title += f", {'lowest' if has_skill else 'highest'} first"
     shown = ranked[:MAX_ROWS]
     columns = _first_columns(score, shown)
@@ -131,8 +132,14 @@ def group_blocks(score: Score, by: Sequence[str]) -> Iterator[Block]:
     else:
         columns |= _metric_columns(score, shown)
     if reason := next(filter(None, (each.interval_reason for each in shown)), None):
-        caption += f" Some groups cannot support an interval. In the first: {reason}"
+        caption += f" Some groups have no interval. In the first, {reason.partition(': ')[2]}"
     yield _table(title, by, ranked, columns, _TERMINAL_GROUPS, score.unit, caption)
+
+
+def _worst_first(baseline: float, group: Slice) -> tuple[float, float]:
+    """A group with one outcome has no skill. It leads if its loss is above the whole baseline."""
+    loss = group.cross_entropy or 0.0
+    return (-inf if loss > baseline else inf) if group.skill is None else group.skill, -loss
 
 
 def _first_columns(score: Score, shown: Sequence[Slice]) -> dict[str, list[Any]]:
