@@ -9,6 +9,7 @@ import numpy as np
 from crossent.distributions import Counts, Logits
 from crossent.errors import DistributionError, TableError, parameter
 from crossent.measures import entropy
+from crossent.report import listed
 from crossent.scoring.calibration.miscalibration import Calibration, Sample, measure_calibration
 from crossent.scoring.columns.evidence import Evidence, check
 from crossent.scoring.job import Job
@@ -37,8 +38,9 @@ def _check_not_empty(job: Job, summary: Summary) -> None:
         conditions = " and ".join(job.where.texts)
         raise TableError(f"none of the {summary.rows_read:,} rows of {name} has {conditions}")
     if not summary.rows and (summary.missing_rows or job.options.log_likelihood):
-        every = " by every model" if job.against or job.stacking else ""
-        raise TableError(f"no row of {name} has both an outcome and a forecast{every}")
+        raise TableError(
+            f"no row of {name} has both an outcome and a forecast" + _who_lacks(job, summary)
+        )
     if not summary.rows:
         raise TableError(
             f"none of the {summary.unscored_rows:,} rows of {name} has an outcome "
@@ -47,6 +49,18 @@ def _check_not_empty(job: Job, summary: Summary) -> None:
         )
     if not summary.totals["weight"]:
         raise DistributionError(f"every weight in {job.extras['weight']!r} is 0")
+
+
+def _who_lacks(job: Job, summary: Summary) -> str:
+    if len(names := job.names) < 2:
+        return ""
+    lacking = np.zeros(len(names), int) + summary.lacking
+    gaps = [f"{names[model]} lacks {lacking[model]:,}" for model in np.argsort(-lacking)[:3]]
+    text = f" by every model. Of {summary.missing_rows:,} forecasts, {listed(gaps)}. Leave out "
+    if not job.stacking:
+        return text + "those that lack many"
+    condition = f"{job.stacking.column}!={names[lacking.argmax()]}"
+    return text + "those that lack many, as with " + parameter("where", condition)
 
 
 def _clusters(summary: Summary) -> tuple[Floats, Floats]:

@@ -89,6 +89,11 @@ class Job:
         return self.models[1].reader if len(self.models) > 1 else None
 
     @property
+    def names(self) -> tuple[str, ...]:
+        """What reports call each model."""
+        return self.stacking.names if self.stacking else tuple(each.name for each in self.models)
+
+    @property
     def positive(self) -> int:
         """Of two classes, the one that charts, ECE and average precision are of."""
         classes, typed = self.model.layout.classes, self.options.positive

@@ -173,3 +173,16 @@ def test_the_page_names_and_draws_the_models_as_text(open_page, tmp_path):  # no
         text = page.inner_text("body")
         assert all(x in text for x in ["<img src=x> is the best", "w.csv", "Reliability"])
         assert fits_the_screen(page)
+
+
+def test_when_no_row_is_common_the_advice_leaves_out_whoever_answered_least():
+    rows = long(WIDE)
+    rows = rows[np.where(rows["who"] == "twin", rows["game"] < 105, rows["game"] >= 105)]
+    with pytest.raises(CrossentError, match=r"twin lacks 1,995.*where='who!=twin'"):
+        compare(rows, model_column="who", id="game")
+    assert compare(rows, model_column="who", id="game", where="who!=twin").rows == 1995
+
+
+def test_a_few_rows_show_no_gain_from_recalibration():
+    few, many = (str(compare(WIDE[:n], label="label", prob=NAMES)) for n in (8, 80))
+    assert ("recalibrated" in few, "recalibrated" in many) == (False, True)

@@ -12,6 +12,7 @@ from crossent.kernels import compile_from
 from crossent.report import Block, Datum, DotPlot, Lead, Note, Result, Subject, Table, listed
 from crossent.report.result import as_data
 from crossent.scoring import estimates
+from crossent.scoring.calibration.verdict import MIN_ROWS
 from crossent.scoring.charts import reliability_of_models
 from crossent.scoring.estimates import Sampled, in_unit, unless_nan
 from crossent.scoring.job import Job
@@ -123,11 +124,8 @@ def rank(job: Job, summary: Summary, unit: Unit) -> Ranking:
     """The result of a job with several models, from the merged summary of all its rows."""
     estimates.check_rows(job, summary)
     sources = job.models * len(summary.models) if job.stacking else job.models
-    names = job.stacking.names if job.stacking else [model.name for model in job.models]
-    baseline, lacking = (
-        estimates.baseline(job, summary),
-        np.zeros(len(names), int) + summary.lacking,
-    )
+    names, baseline = job.names, estimates.baseline(job, summary)
+    lacking = np.zeros(len(names), int) + summary.lacking
     models, drawn = [], dict[str, tuple[Reader, Sampled]]()
     for each in estimates.standings(job, summary):
         source, own, after = sources[each.model], summary.models[each.model], None
@@ -206,7 +204,7 @@ def _table(ranking: Ranking) -> Table:
     columns: dict[str, Sequence[object]] = {
         "model": [each.name for each in models],
         ranking.unit: [each.cross_entropy for each in models],
-        "recalibrated": [each.after for each in models],
+        "recalibrated": [each.after if ranking.rows >= MIN_ROWS else None for each in models],
         "skill": [percent(each.skill) for each in models],
         "difference": [None, *(each.difference for each in models[1:])],
         "95% interval": ["", *(span(each.interval) for each in models[1:])],
