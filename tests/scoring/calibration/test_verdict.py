@@ -51,3 +51,13 @@ def test_each_fault_has_its_words(rows, distort, centre, verdict, words):
 
 def test_too_few_clusters_cannot_be_judged():
     assert judged(900, expit, cluster=np.arange(900) % 3)[0].verdict == "unknown"
+
+
+def test_one_impossible_row_does_not_make_the_others_overconfident():
+    found, _, _ = judged(5000, lambda t: np.where(t == t.max(), 0, expit(t / 3)))
+    assert "overconfident where it gives probability 0" in found.sentence(NATS.amount)
+
+
+def test_many_rows_in_a_few_clusters_are_not_called_too_few_rows():
+    found, _, _ = judged(5000, expit, cluster=np.arange(5000) % 3)
+    assert "too few rows, events or clusters" in found.sentence(NATS.amount)

@@ -83,7 +83,7 @@ class Calibration:
         """The finding, for a report. `amount` writes a loss with its unit, as `Unit.amount`."""
         saving, after = amount(self.miscalibration), amount(self.after)
         if self.verdict == "unknown":
-            return "Calibration is unknown: there are too few rows to judge it."
+            return "Calibration is unknown: there are too few rows, events or clusters to judge it."
         if self.verdict == "calibrated":
             return (
                 f"The model looks well calibrated: recalibration would save {saving} "
@@ -99,8 +99,10 @@ class Calibration:
 
     def _diagnosis(self) -> str:
         text, temperature = _DIAGNOSES[self.verdict], self.recalibration.temperature
-        # A probability of 0 is overconfident at any temperature.
-        if self.verdict == ("overconfident" if temperature > 1 else "underconfident"):
+        if self.verdict == "overconfident" and self.miscalibration == inf:
+            # A probability of 0 is overconfident at any temperature, whatever the other rows are.
+            text += " where it gives probability 0"
+        elif self.verdict == ("overconfident" if temperature > 1 else "underconfident"):
             text += f" (temperature {temperature:.3g})" * (0.05 < abs(log(abs(temperature))) < 6)
         if (off := self.miscount) is None:
             return text
