@@ -72,6 +72,11 @@ def test_both_classes_are_replaced_though_one_was_fitted(tmp_path, options):
     assert [*map(float, new.splitlines()[1].split(","))] == pytest.approx([0.75, 0.25])
 
 
+def test_a_table_of_nothing_but_numbered_classes_needs_no_names(tmp_path):
+    new = rewritten(tmp_path, "p_1,p_0\n0.9,0.1\n")
+    assert [*map(float, new.splitlines()[1].split(","))] == pytest.approx([0.75, 0.25])
+
+
 def test_parquet_keeps_its_types_nesting_and_index():
     frame = simulate(140_000).frame("p_{}").iloc[:, ::-1]
     frame = frame.assign(label=frame["label"].astype("category"), at=pd.Timestamp(0, tz="CET"))

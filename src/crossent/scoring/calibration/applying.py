@@ -112,8 +112,8 @@ def _find_model(
     if len(names) == 1 and (part := survey.part(names)).form == "list":
         return part, [*range(len(classes))]
     if not names:
-        # Many a column has a 1 or a yes in its name, so only classes that are words can find one.
-        named = Classes(classes).are_words or len(table.columns) == 1
+        # Many a column has a 1 or a yes in its name, so such classes find only a whole table.
+        named = Classes(classes).are_words or len(table.columns) in (1, len(classes))
         names = [c for c in table.columns if c in fitted or (named and survey[c].is_numeric)]
     try:
         is_named = bool(prob) or len(table.columns) == 1
