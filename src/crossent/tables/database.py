@@ -1,10 +1,12 @@
 """DuckDB, for the work that needs a database: JSON, and sorting more rows than fit in memory."""
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import TYPE_CHECKING
 
 from crossent.errors import TableError
@@ -27,6 +29,11 @@ def one_thread() -> Iterator[None]:
         _THREADS.reset(token)
 
 
+def thread_count() -> int:
+    """How many threads may work for the caller."""
+    return _THREADS.get()
+
+
 @contextmanager
 def connect(name: str, extra_memory: int = 0) -> Iterator["DuckDBPyConnection"]:
     """An in-memory database that spills to a temporary folder and never fetches an extension.
@@ -34,20 +41,47 @@ def connect(name: str, extra_memory: int = 0) -> Iterator["DuckDBPyConnection"]:
     DuckDB's errors are raised as a `TableError` about the table called `name`.
     `extra_memory` is in bytes.
     """
+    with (
+        tempfile.TemporaryDirectory(prefix="crossent-") as folder,
+        _open(thread_count(), f"{MEMORY_LIMIT + extra_memory}B", folder) as database,
+        _session(name, database) as session,
+    ):
+        yield session
+
+
+def connect_shared(name: str) -> AbstractContextManager["DuckDBPyConnection"]:
+    """As `connect`, for a small file, which takes less time to read than a database to start."""
+    return _session(name, _shared(os.getpid()))
+
+
+@cache
+def _shared(process: int) -> "DuckDBPyConnection":
+    """A database with no threads or files of its own. A forked `process` starts another."""
+    return _open(1, "1TB", "")
+
+
+def _open(threads: int, memory: str, folder: str) -> "DuckDBPyConnection":
     import duckdb
 
-    with tempfile.TemporaryDirectory(prefix="crossent-") as folder:
-        settings: dict[str, str | bool | int | float | list[str]] = {
+    return duckdb.connect(
+        config={
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
-            "memory_limit": f"{MEMORY_LIMIT + extra_memory}B",
+            "memory_limit": memory,
             "temp_directory": folder,
-            "threads": _THREADS.get(),
+            "threads": threads,
         }
-        with duckdb.connect(config=settings) as database:
-            database.execute("SET enable_progress_bar = false")
-            try:
-                yield database
-            except duckdb.Error as error:
-                reason = re.sub(r'^[\w ]+ Error: | in file ".*?"', "", str(error).splitlines()[0])
-                raise TableError(f"cannot read {name}: {reason.strip()}") from error
+    )
+
+
+@contextmanager
+def _session(name: str, database: "DuckDBPyConnection") -> Iterator["DuckDBPyConnection"]:
+    import duckdb
+
+    with database.cursor() as session:
+        session.execute("SET enable_progress_bar = false")
+        try:
+            yield session
+        except duckdb.Error as error:
+            reason = re.sub(r'^[\w ]+ Error: | in file ".*?"', "", str(error).splitlines()[0])
+            raise TableError(f"cannot read {name}: {reason.strip()}") from error

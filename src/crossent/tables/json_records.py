@@ -3,17 +3,23 @@
 import io
 import json
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from crossent.tables import lines
-from crossent.tables.database import connect
+from crossent.tables.database import connect, connect_shared
 from crossent.tables.frames import read_arrow, read_frame
-from crossent.tables.table import Table, batch_rows
+from crossent.tables.json_patterns import all_lines_fit
+from crossent.tables.table import HEAD_ROWS, Table, batch_rows
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyRelation
 
 JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
 _ARRAY = re.compile(rb'(\xef\xbb\xbf)?\s*\[\s*\{\s*"')
@@ -22,6 +28,7 @@ MAX_KEYS = 2048
 """An object with more keys than this, over all rows, stays as text and gives no columns."""
 # DuckDB's memory, as measured: for each byte of the longest object, and for each column.
 _MEMORY_PER_BYTE, _MEMORY_PER_COLUMN = 32, 1 << 18
+_SMALL_BYTES = 1 << 20
 
 
 def line_ends(start: bytes) -> bytes:
@@ -46,49 +53,84 @@ def read_json(name: str, path: Path, compression: str | None) -> Table:
         return read_frame(name, frame)
     # Where the objects of an array end is not known, so any may be as long as the file.
     longest = limited.longest if line_ends(start) == lines.LINE_ENDS else limited.size
-    return _read_objects(name, path, compression, min(longest, lines.MAX_LINE_BYTES))
+    longest = min(longest, lines.MAX_LINE_BYTES)
+    return _read_objects(_File(name, path, compression, limited.size, longest))
 
 
-def _read_objects(name: str, path: Path, compression: str | None, longest: int) -> Table:
+@dataclass(frozen=True)
+class _File:
+    """A file of `size` bytes, once decompressed, in which no object is longer than `longest`."""
+
+    name: str
+    path: Path
+    compression: Any
+    size: int
+    longest: int
+
+    @property
+    def is_small(self) -> bool:
+        return self.size <= _SMALL_BYTES
+
+    @contextmanager
+    def reader(self, width: int = 0) -> Iterator[Callable[..., "DuckDBPyRelation"]]:
+        """DuckDB's `read_json` for this file, with memory enough for `width` columns."""
+        memory = _MEMORY_PER_BYTE * self.longest + _MEMORY_PER_COLUMN * width
+        # DuckDB takes every path for a glob, so its special characters are bracketed.
+        literal = re.sub(r"[*?[]", r"[\g<0>]", str(self.path.absolute()))
+        with connect_shared(self.name) if self.is_small else connect(self.name, memory) as database:
+            yield partial(
+                database.read_json,
+                literal,
+                compression=self.compression or "uncompressed",
+                hive_partitioning=False,
+                maximum_object_size=max(self.longest + lines.CHUNK_BYTES, 1 << 24),
+            )
+
+
+def _read_objects(file: _File) -> Table:
+    types, is_regular = {}, False
+    if not file.is_small:
+        types = _find_types(file, HEAD_ROWS)
+        with pa.input_stream(file.path, file.compression) as source:
+            is_regular = all_lines_fit(source, types)
+    if not is_regular:
+        types = _find_types(file, -1)
+    keys = {key: _count_keys(dtype) for key, dtype in types.items()}
+    mixed = {key for key in types if keys[key] > MAX_KEYS or str(types[key]) == "JSON"}
+    schema = pa.schema(
+        (key, pa.string() if key in mixed else _read_as(types[key], is_regular)) for key in types
+    )
+    columns = {field.name: _in_sql(field.type) for field in schema}
+    width = row_size = sum(1 if key in mixed else keys[key] for key in types)
+    if not file.is_small:
+        with file.reader(width) as read:
+            row_size = read(columns=columns).limit(1).to_arrow_table().nbytes // 4
+
+    def stream() -> Iterator[pa.RecordBatch]:
+        with file.reader(width) as read:
+            yield from read(columns=columns).to_arrow_reader(batch_rows(row_size))
+
+    return replace(read_arrow(file.name, schema, stream), mixed=frozenset(mixed))
+
+
+def _find_types(file: _File, objects: int) -> dict[str, Any]:
+    """The DuckDB type of each key of the first `objects`, or of all for -1."""
     from duckdb import InvalidInputException, NotImplementedException
 
-    # DuckDB takes every path for a glob, so its special characters are bracketed.
-    literal = "".join(f"[{char}]" if char in "*?[" else char for char in str(path.absolute()))
-    common: dict[str, Any] = {
-        "compression": compression or "uncompressed",
-        "hive_partitioning": False,
-        "maximum_object_size": max(longest + lines.CHUNK_BYTES, 1 << 24),
-    }
-    full_scan: dict[str, Any] = {
-        "sample_size": -1,
-        "map_inference_threshold": -1,
-        "field_appearance_threshold": 0.0,
-    }
-    with connect(name, _MEMORY_PER_BYTE * longest) as database:
+    with file.reader() as read:
+        scan = partial(
+            read, sample_size=objects, map_inference_threshold=-1, field_appearance_threshold=0.0
+        )
         try:
-            found = database.read_json(literal, **full_scan, **common)
+            found = scan()
         except NotImplementedException:
             # A struct cannot hold both "Yes" and "yes", as top tokens do. Keep objects as text.
-            found = database.read_json(literal, maximum_depth=1, **full_scan, **common)
+            found = scan(maximum_depth=1)
         except InvalidInputException as error:
             if "maximum_object_size" in str(error):
                 raise lines.too_long("a JSON object") from error
             raise
-        types = dict(zip(found.columns, found.types, strict=True))
-    keys = {key: _count_keys(dtype) for key, dtype in types.items()}
-    mixed = {key for key in types if keys[key] > MAX_KEYS or str(types[key]) == "JSON"}
-    columns = {key: "VARCHAR" if key in mixed else _as_text(types[key]) for key in types}
-    width = sum(1 if key in mixed else keys[key] for key in types)
-    memory = _MEMORY_PER_BYTE * longest + _MEMORY_PER_COLUMN * width
-    with connect(name, memory) as database:
-        first = database.read_json(literal, columns=columns, **common).limit(1).to_arrow_table()
-
-    def stream() -> Iterator[pa.RecordBatch]:
-        with connect(name, memory) as database:
-            objects = database.read_json(literal, columns=columns, **common)
-            yield from objects.to_arrow_reader(batch_rows(first.nbytes // 4))
-
-    return replace(read_arrow(name, first.schema, stream), mixed=frozenset(mixed))
+        return dict(zip(found.columns, found.types, strict=True))
 
 
 def _count_keys(dtype: Any) -> int:
@@ -115,11 +157,23 @@ def _read_column_oriented(path: Path, compression: str | None) -> dict[str, list
     return {"": [*index]} | {key: [*map(cells.get, index)] for key, cells in columns.items()}
 
 
-def _as_text(dtype: Any) -> str:
-    """A DuckDB type with text for every single value, so that 0.5 is never read as an integer."""
+def _read_as(dtype: Any, is_regular: bool) -> pa.DataType:
+    """A type with text for every single value, so that 0.5 is never read as an integer.
+
+    In a regular file, fractions are known to lose nothing as doubles, which are quicker to read.
+    """
     if dtype.id == "struct":
+        return pa.struct((key, _read_as(child, is_regular)) for key, child in dtype.children)
+    value = pa.float64() if is_regular and str(dtype) in ("DOUBLE", "DOUBLE[]") else pa.string()
+    return pa.list_(value) if dtype.id == "list" else value
+
+
+def _in_sql(dtype: pa.DataType) -> str:
+    if pa.types.is_struct(dtype):
         fields = (
-            f'"{key.replace(chr(34), 2 * chr(34))}" {_as_text(v)}' for key, v in dtype.children
+            f'"{each.name.replace(chr(34), 2 * chr(34))}" {_in_sql(each.type)}' for each in dtype
         )
         return f"STRUCT({', '.join(fields)})"
-    return "VARCHAR[]" if dtype.id == "list" else "VARCHAR"
+    if pa.types.is_list(dtype):
+        return _in_sql(dtype.value_type) + "[]"
+    return "DOUBLE" if dtype == pa.float64() else "VARCHAR"
