@@ -49,17 +49,22 @@ class DictionaryEncoded:
 
     def hashes(self) -> NDArray[np.uint64]:
         """A 64-bit hash of each distinct text, the same in every batch and process."""
-        data, bounds = text_bytes(self.texts)
-        # A text's hash is a sum over its words of 8 bytes, each with the length that is left.
-        words = (np.diff(bounds) + 7) >> 3
-        first = np.concatenate([[0], words.cumsum()])
-        start = 8 * np.arange(first[-1]) + np.repeat(bounds[:-1] - 8 * first[:-1], words)
-        left = np.repeat(bounds[1:], words) - start
-        at_each_byte = np.ndarray(len(data), "<u8", np.pad(data, (0, 8)), strides=(1,))
-        content = at_each_byte[start] << np.maximum(64 - 8 * left, 0).view(np.uint64)
-        terms = hash64(hash64(content) + left.view(np.uint64))
-        running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
-        return np.asarray(np.diff(running[first]))
+        return hash_texts(self.texts)
+
+
+def hash_texts(texts: pa.Array) -> NDArray[np.uint64]:
+    """A 64-bit hash of each Arrow string."""
+    data, bounds = text_bytes(texts)
+    # A text's hash is a sum over its words of 8 bytes, each with the length that is left.
+    words = (np.diff(bounds) + 7) >> 3
+    first = np.concatenate([[0], words.cumsum()])
+    start = 8 * np.arange(first[-1]) + np.repeat(bounds[:-1] - 8 * first[:-1], words)
+    left = np.repeat(bounds[1:], words) - start
+    at_each_byte = np.ndarray(len(data), "<u8", np.pad(data, (0, 8)), strides=(1,))
+    content = at_each_byte[start] << np.maximum(64 - 8 * left, 0).view(np.uint64)
+    terms = hash64(hash64(content) + left.view(np.uint64))
+    running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
+    return np.asarray(np.diff(running[first]))
 
 
 def hash64(numbers: Any) -> Any:
@@ -193,7 +198,7 @@ class Column:
 
     def holds_lists(self) -> bool:
         """Whether the cells are lists, or text such as `[0.1, 0.9]`."""
-        if _is_list(self.cells.type):
+        if is_list(self.cells.type):
             return True
         if not _is_text(self.cells.type):
             return False
@@ -207,7 +212,7 @@ class Column:
 
     def lists(self, length: int | None = None) -> NDArray[np.float64]:
         """Lists of one `length` as the rows of a matrix. An empty cell gives a row of NaN."""
-        cells = self.cells if _is_list(self.cells.type) else _split_lists(self.text())
+        cells = self.cells if is_list(self.cells.type) else _split_lists(self.text())
         lengths = to_numpy(pc.list_value_length(cells).cast(pa.int64()), np.int64)
         filled = lengths > 0
         length = length or int(lengths[filled.argmax()])
@@ -334,7 +339,8 @@ def _matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
     return to_numpy(pc.match_substring_regex(text, pattern), bool)
 
 
-def _is_list(dtype: pa.DataType) -> bool:
+def is_list(dtype: pa.DataType) -> bool:
+    """Whether a type is any of Arrow's lists."""
     return isinstance(dtype, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 

@@ -1,4 +1,4 @@
-"""DuckDB, for the work that needs a database: JSON, and sorting more rows than fit in memory."""
+"""DuckDB, for the work that needs a database: JSON, and grouping more rows than fit in memory."""
 
 import os
 import re

@@ -1,14 +1,14 @@
 """Join two tables by position or by an id, and group rows by an id.
 
-DuckDB does the sorting, on disk if need be.
+Joining by id and grouping both go through the disk if need be.
 """
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,22 +16,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crossent.errors import TableError, parameter
-from crossent.files import scratch_file
 from crossent.tables.buffers import from_numpy, from_texts, nbytes, text_bytes, to_numpy
-from crossent.tables.columns import Column
+from crossent.tables.columns import Column, is_list
 from crossent.tables.database import connect
+from crossent.tables.hash_join import SHOWN_IDS, HashJoin, RepeatedIdsError, Tally
+from crossent.tables.sources import table_errors
+from crossent.tables.spools import Spool, map_in_threads
 from crossent.tables.table import Batch, Table, batch_rows, listing
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-# In the database a table has the columns `row`, `id`, and c0, c1… No user's text enters a query.
-_ANY_REPEATED = "SELECT count(DISTINCT id) < count(*) FROM {}"
-_REPEATED = "SELECT id FROM {} GROUP BY id HAVING count(*) > 1 ORDER BY min(row) LIMIT 6"
-_UNMATCHED = "SELECT id FROM {} ANTI JOIN {} USING (id) ORDER BY row"
-_MATCHED = """
-    SELECT source.* FROM reference LEFT JOIN source USING (id) ORDER BY reference.row
-"""
+# A table is stored with the columns `row`, `id`, and c0, c1… No user's text enters a query.
+_REPEATED = "SELECT id FROM source GROUP BY id HAVING count(*) > 1 ORDER BY min(row) LIMIT 6"
 _GATHERED = """
     SELECT source.* FROM source
     JOIN (SELECT id, min(row) AS first FROM source GROUP BY id) USING (id)
@@ -147,38 +144,42 @@ def ids_of(batch: Batch, key: Sequence[str]) -> Column:
 
 def align_by_id(table: Table, like: Table, key: Sequence[str]) -> Aligned:
     """`table`, which holds each id once, in the row order of `like`, which may repeat them."""
-    with connect(table.name) as database:
-        if _in_same_order(like, table, key):
-            _load(database, "source", table, key, columns=[])
-            _check_unique(database, "source", table, key)
-            return Aligned(table)
-        _load(database, "reference", like, key, columns=[])
-        size = _load(database, "source", table, key, table.columns)
-        _check_unique(database, "source", table, key)
-        ordered = _spill(table, database.sql(_MATCHED).to_arrow_reader(size))
-        sides = ("reference", "source"), ("source", "reference")
-        return Aligned(ordered, *(_unmatched(database, *names) for names in sides))
+    join = HashJoin()
+    try:
+        with table_errors(table.name):
+            if _in_same_order(like, table, key):
+                # Looking up nothing still finds repeated ids.
+                deque(join.look_up(Spool.of(_records(table, key, [])), Spool()), maxlen=0)
+                return Aligned(table)
+            wanted = Spool.of(_records(like, key, []))
+            source = Spool.of(_records(table, key, table.columns))
+            ordered = _stored(table, key, Spool.of(join.look_up(source, wanted)))
+    except RepeatedIdsError:
+        raise _repeated_error(table, key) from None
+    return Aligned(ordered, _unmatched(join.lacks), _unmatched(join.spare))
 
 
 def group_by_id(table: Table, key: Sequence[str]) -> Table:
     """`table` with the rows of each id together, and never split between batches."""
+    with table_errors(table.name), connect(table.name) as database:
+        size = _load(database, _records(table, key, table.columns))
+        gathered = database.sql(_GATHERED).to_arrow_reader(size)
+        return _stored(table, key, Spool.of(_align_to_ids(gathered)))
+
+
+def _unmatched(tally: Tally) -> Unmatched:
+    return Unmatched(tally.rows, _list_ids(tally.first_ids, tally.rows))
+
+
+def _repeated_error(table: Table, key: Sequence[str]) -> TableError:
     with connect(table.name) as database:
-        size = _load(database, "source", table, key, table.columns)
-        return _spill(table, _align_to_ids(database.sql(_GATHERED).to_arrow_reader(size)))
+        _load(database, _records(table, key, []))
+        ids = [found for (found,) in database.sql(_REPEATED).fetchall()]
+    return TableError(f"{table.name} repeats ids in {listing(key)}: {_list_ids(ids, len(ids))}")
 
 
-def _unmatched(database: DuckDBPyConnection, name: str, other: str) -> Unmatched:
-    query = _UNMATCHED.format(name, other)
-    ((rows,),) = database.sql(f"SELECT count(*) FROM ({query})").fetchall()
-    return Unmatched(rows, _list_ids(database, f"{query} LIMIT 6") if rows else "")
-
-
-def _check_unique(
-    database: DuckDBPyConnection, name: str, table: Table, key: Sequence[str]
-) -> None:
-    if database.sql(_ANY_REPEATED.format(name)).fetchall() == [(True,)]:
-        ids = _list_ids(database, _REPEATED.format(name))
-        raise TableError(f"{table.name} repeats ids in {listing(key)}: {ids}")
+def _list_ids(first: list[str], count: int) -> str:
+    return listing(first[:SHOWN_IDS]) + (" and more" if count > SHOWN_IDS else "")
 
 
 def _in_same_order(left: Table, right: Table, key: Sequence[str]) -> bool:
@@ -189,62 +190,76 @@ def _in_same_order(left: Table, right: Table, key: Sequence[str]) -> bool:
     return True
 
 
-def _spill(table: Table, batches: Iterator[pa.RecordBatch]) -> Table:
-    """Spill sorted rows, with their original numbers, to a file."""
-    positions = {column: f"c{index}" for index, column in enumerate(table.columns)}
+def _stored(table: Table, key: Sequence[str], spool: Spool) -> Table:
+    """The table whose `_records` are in a spool, where rows keep their original numbers."""
+    names = _stored_names(table, key)
 
     def read(columns: Sequence[str]) -> Iterator[Batch]:
-        with pa.OSFile(str(path)) as file:
-            for records in pa.ipc.open_stream(file):
-                rows = to_numpy(records["row"], np.int64)
-                cells = {c: Column(c, records[positions[c]], table.name, rows) for c in columns}
-                yield Batch(rows, cells)
+        for records in filter(len, spool):
+            rows = to_numpy(records["row"], np.int64)
+            cells = {c: Column(c, records[names[c]], table.name, rows) for c in columns}
+            yield Batch(rows, cells)
 
-    path = scratch_file(owner=read)
-    writer = None
-    with ExitStack() as closing:
-        for records in batches:
-            writer = writer or closing.enter_context(pa.ipc.new_stream(str(path), records.schema))
-            writer.write_batch(records)
     return Table(table.name, table.columns, read, table.files)
 
 
-def _load(
-    database: DuckDBPyConnection,
-    name: str,
-    table: Table,
-    key: Sequence[str],
-    columns: Sequence[str],
-) -> int:
-    """Copy a table into the database, and return a batch size for reading it back."""
-    key = [*map(table.find, key)]
-    for index, batch in enumerate(table.batches([*key, *columns])):
+def _stored_names(table: Table, key: Sequence[str]) -> dict[str, str]:
+    """What each column is called in `_records`. A key of one column is stored once, as the id."""
+    names = {column: f"c{position}" for position, column in enumerate(table.columns)}
+    return names | {table.find(key[0]): "id"} if len(key) == 1 else names
+
+
+def _records(table: Table, key: Sequence[str], columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    """A table's row numbers, ids and `columns`, all in the types that its first file gives."""
+    key, stored = [*map(table.find, key)], _stored_names(table, key)
+    columns = [column for column in columns if stored[column] != "id"]
+    names = ["row", "id", *map(stored.get, columns)]
+    batches = table.batches([*key, *columns])
+    first = next(batches)
+    types = {column: _common_type(first[column].cells.type) for column in columns}
+
+    def convert(batch: Batch) -> pa.RecordBatch:
         texts = [batch[column].text() for column in key]
         for column, text in zip(key, texts, strict=True):
             if not (lengths := np.diff(text_bytes(text)[1])).all():
                 raise TableError(f"{batch[column].where(lengths.argmin())} has no id in {column!r}")
         ids = texts[0] if len(key) == 1 else ids_of(batch, key).cells
-        arrays = [from_numpy(batch.rows), ids, *(_common_type(batch[column]) for column in columns)]
-        names = ["row", "id", *(f"c{position}" for position in range(len(columns)))]
-        records = pa.Table.from_arrays(arrays, names)
-        relation = database.from_arrow(records)
-        (relation.insert_into if index else relation.create)(name)
-    return batch_rows(nbytes(records) // 8 // len(records))
+        cells = (_as_type(batch[column], types[column]) for column in columns)
+        return pa.record_batch([from_numpy(batch.rows), ids, *cells], names)
+
+    return map_in_threads(convert, chain([first], batches))
 
 
-def _common_type(column: Column) -> pa.Array:
-    """The cells in a type that loses nothing when a later file has the column in another type."""
-    dtype = column.cells.type
+def _common_type(dtype: pa.DataType, is_item: bool = False) -> pa.DataType:
+    """A plain type that loses nothing when a later file has the column in another type."""
+    if pa.types.is_dictionary(dtype):
+        return _common_type(dtype.value_type, is_item)
     if pa.types.is_floating(dtype):
-        return column.cells.cast(pa.float64())
-    if pa.types.is_float16(getattr(dtype, "value_type", dtype)):
-        return column.cells.cast(pa.list_(pa.float64()))
-    return column.cells if pa.types.is_nested(dtype) or "binary" in str(dtype) else column.text()
+        return pa.float64()
+    if pa.types.is_struct(dtype):
+        return pa.struct((each.name, _common_type(each.type, True)) for each in dtype)
+    if is_list(dtype):
+        return pa.list_(_common_type(dtype.value_type, True))
+    if pa.types.is_nested(dtype) or (is_item and "view" not in str(dtype)):
+        return dtype
+    return pa.binary() if "binary" in str(dtype) else pa.string()
 
 
-def _list_ids(database: DuckDBPyConnection, query: str) -> str:
-    ids = [found for (found,) in database.sql(query).fetchall()]
-    return listing(ids[:5]) + (" and more" if len(ids) > 5 else "")
+def _as_type(column: Column, dtype: pa.DataType) -> pa.Array:
+    if column.cells.type == dtype:
+        return column.cells
+    if dtype == pa.float64() and not pa.types.is_floating(column.cells.type):
+        numbers = column.numbers()
+        return from_numpy(numbers, ~np.isnan(numbers))
+    return column.text() if dtype == pa.string() else column.cells.cast(dtype)
+
+
+def _load(database: DuckDBPyConnection, batches: Iterator[pa.RecordBatch]) -> int:
+    """Copy rows into the table `source`, and return a batch size for reading them back."""
+    for index, records in enumerate(batches):
+        relation = database.from_arrow(pa.table(records))
+        (relation.insert_into if index else relation.create)("source")
+    return batch_rows(nbytes(records) // 8 // len(records))
 
 
 def _align_to_ids(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

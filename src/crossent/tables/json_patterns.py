@@ -6,7 +6,6 @@ A regular expression does so several times faster than DuckDB infers the types o
 import json
 import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import IO, Any
 
@@ -14,8 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crossent.cluster.tasks import prefetch
-from crossent.tables.database import thread_count
+from crossent.tables.spools import map_in_threads
 
 _BLOCK_BYTES = 1 << 22
 # Past this, RE2's automaton may outgrow its memory, and matching becomes slower than DuckDB.
@@ -41,9 +39,7 @@ def all_lines_fit(stream: IO[bytes], types: dict[str, Any]) -> bool:
         pattern = rf"^(?:[ \t\r\n]|{_object(types)} *\r?(?:\n|$))*$"
     except OverflowError:
         return False
-    with ThreadPoolExecutor(thread_count()) as pool:
-        started = (pool.submit(_matches, block, pattern) for block in _whole_lines(stream))
-        return all(future.result() for future in prefetch(started, thread_count))
+    return all(map_in_threads(partial(_matches, pattern=pattern), _whole_lines(stream)))
 
 
 def _object(types: dict[str, Any]) -> str:

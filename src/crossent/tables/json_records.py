@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
 
@@ -63,7 +63,7 @@ class _File:
 
     name: str
     path: Path
-    compression: Any
+    compression: str | None
     size: int
     longest: int
 
@@ -81,7 +81,7 @@ class _File:
             yield partial(
                 database.read_json,
                 literal,
-                compression=self.compression or "uncompressed",
+                compression=cast(Any, self.compression or "uncompressed"),
                 hive_partitioning=False,
                 maximum_object_size=max(self.longest + lines.CHUNK_BYTES, 1 << 24),
             )
