@@ -1,9 +1,12 @@
-"""Numbers, yes/no words and missing values, as people type them.
+"""Numbers, dates, yes/no words and missing values, as people type them.
 
 The patterns are text because Arrow applies them too, to a whole column at a time.
 """
 
 import re
+from contextlib import suppress
+from datetime import date, datetime
+from functools import lru_cache
 
 MISSING = r"(?i)^(|na|n/a|#n/a|<na>|[-+]?nan|null|\\n|\?|-)$"
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
@@ -15,6 +18,9 @@ NO_AND_YES = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t
 FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 """A table for `str.translate`, from the full-width forms to ASCII."""
 
+# None of these can be read in two ways, as 01/02/2024 can.
+_DAY_FORMATS = "%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"
+_MONTH_FORMATS = "%Y %m", "%m %Y", "%b %Y", "%B %Y"
 _MISSING = re.compile(MISSING)
 _NUMBER = re.compile(NUMBER, re.ASCII)
 
@@ -45,6 +51,20 @@ def parse_number(text: str) -> float | None:
     for typed, plain in NUMBER_SPELLINGS:
         text = text.replace(typed, plain)
     return float(text) if _NUMBER.match(text) else None
+
+
+@lru_cache(1 << 16)
+def parse_date(text: str, whole_months: bool = True) -> date | None:
+    """With `whole_months`, a month with no day stands for its first."""
+    with suppress(ValueError):
+        return date.fromisoformat(text)
+    with suppress(ValueError):  # Dots put the day first everywhere.
+        return datetime.strptime(text, "%d.%m.%Y").date()
+    if parse_number(text) is None:
+        for form in _DAY_FORMATS + _MONTH_FORMATS * whole_months:
+            with suppress(ValueError):
+                return datetime.strptime(re.sub(r"[-/.,]", " ", text), form).date()
+    return None
 
 
 def parse_fraction(text: str) -> float | None:

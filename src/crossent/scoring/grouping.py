@@ -2,9 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime
 from functools import lru_cache, reduce
 from math import inf
 from operator import add
@@ -15,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crossent.errors import CrossentError, TableError, parameter
-from crossent.literals import is_missing, parse_number
+from crossent.literals import is_missing, parse_date, parse_number
 from crossent.scoring.columns.survey import scan
 from crossent.scoring.options import Where
 from crossent.stats.quantiles import Quantiles
@@ -27,9 +25,6 @@ MAX_BINS = 1000
 SEPARATOR = "\x1f"
 
 _PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m", "year": "%Y"}
-# None of these can be read in two ways, as 01/02/2024 can.
-_DAY_FORMATS = "%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"
-_MONTH_FORMATS = "%Y %m", "%m %Y", "%b %Y", "%B %Y"
 _WEEKDAY_OR_TIME = r"^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? |,?[T ]+\d\d?:.*"
 _NUMBER = r"-?(?:inf|\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
 _ISO_DATE = re.compile(r"\d{4}-?(W\d\d|Q\d)|\d{4}-\d\d(-\d\d.*)?")
@@ -115,7 +110,7 @@ def _periods(column: Column, period: str) -> DictionaryEncoded:
         column = Column(column.name, column.cells.cast(pa.date32()), column.source, column.rows)
     times = column.labels()
     days = _renamed(times, pc.replace_substring_regex(times.texts, _WEEKDAY_OR_TIME, ""))
-    dates = [_parse_date(text, whole_months=period in ("month", "year")) for text in days.names]
+    dates = [parse_date(text, whole_months=period in ("month", "year")) for text in days.names]
     wrong = [not (day or is_missing(text)) for day, text in zip(dates, days.names, strict=True)]
     if (rows := np.array(wrong)[days.codes]).any():
         index = int(rows.argmax())
@@ -124,20 +119,6 @@ def _periods(column: Column, period: str) -> DictionaryEncoded:
             f"in a form that always shows its {period}. Write dates year first, as in 2024-01-31"
         )
     return _renamed(days, from_texts([f"{day:{_PERIODS[period]}}" if day else "" for day in dates]))
-
-
-@lru_cache(1 << 16)
-def _parse_date(text: str, whole_months: bool = True) -> date | None:
-    """With `whole_months`, a month with no day stands for its first."""
-    with suppress(ValueError):
-        return date.fromisoformat(text)
-    with suppress(ValueError):  # Dots put the day first everywhere.
-        return datetime.strptime(text, "%d.%m.%Y").date()
-    if parse_number(text) is None:
-        for form in _DAY_FORMATS + _MONTH_FORMATS * whole_months:
-            with suppress(ValueError):
-                return datetime.strptime(re.sub(r"[-/.,]", " ", text), form).date()
-    return None
 
 
 def _bins(column: Column, edges: tuple[float, ...]) -> DictionaryEncoded:
@@ -165,7 +146,7 @@ def natural_order(names: Sequence[str]) -> list[str] | None:
     (['9', '10', ''], ['<18', '18-64', '65+'], None)
     """
     filled = [name for name in names if not is_missing(name)]
-    for place in (_iso_date, _parse_date, _lower_end):
+    for place in (_iso_date, parse_date, _lower_end):
         places: dict[str, Any] = {}
         for name in filled:
             if (found := place(name)) is None:

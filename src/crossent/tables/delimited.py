@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice, pairwise
 from operator import length_hint
 from typing import TypeAlias
 
@@ -68,7 +68,22 @@ def read_delimited(
         for records in _records(name, open_stream, dialect):
             yield [records.column(position) for position in positions]
 
-    return replace(from_arrow(name, dialect.header, read), separator=dialect.separator)
+    def blank_rows() -> int:
+        return _count_blank_rows(open_stream(), dialect) if len(dialect.header) == 1 else 0
+
+    table = from_arrow(name, dialect.header, read)
+    return replace(table, separator=dialect.separator, blank_rows=blank_rows)
+
+
+def _count_blank_rows(stream: pa.NativeFile, dialect: Dialect) -> int:
+    """Two blank lines at the end of a file, or one after a doubled CR, are not taken for rows."""
+    lines = pairwise(chain([stream.read(dialect.start).decode()], text_lines(stream)))
+    single = (line for last, line in lines if line != "\r\n" or not last.endswith("\r"))
+    blank = trailing = 0
+    for row in split_rows(single, dialect.separator):
+        blank += not row or not row[0].strip()
+        trailing = 0 if row else trailing + 1
+    return 0 if blank == trailing <= 2 else blank
 
 
 def _first_lines(stream: pa.NativeFile) -> list[str]:

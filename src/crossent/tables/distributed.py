@@ -253,7 +253,10 @@ def _from_files(names: list[File], cluster: Cluster, encoding: str | None) -> Di
             else:
                 yield Partition(reader, cluster.persist(_cache, reader), None)
 
-    local = replace(first, name=table_name(names), read=read)
+    def blank_rows() -> int:
+        return sum(file.open(encoding).blank_rows() for file in files)
+
+    local = replace(first, name=table_name(names), read=read, blank_rows=blank_rows)
     paths = tuple(Path(file.name) for file in files)
     return DistributedTable(
         local.name, local.columns, read, paths, local=local, cluster=cluster, partitions=partitions

@@ -81,6 +81,8 @@ class Table:
         files: The paths that the table is read from.
         mixed: The JSON columns that hold objects or lists, as JSON text, among plain values.
         header: The names as one file spells them, and `separator` what stands between its cells.
+        blank_rows: Counts the blank rows that `read` skips in a text file of one column, where
+            they are its empty cells.
     """
 
     name: str
@@ -90,6 +92,7 @@ class Table:
     mixed: frozenset[str] = frozenset()
     header: tuple[str, ...] = ()
     separator: str = ""
+    blank_rows: Callable[[], int] = int
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[Batch]:
         """Stream the given columns, or all of them, from the first row."""
@@ -136,7 +139,7 @@ class Table:
         for batch in self.batches([column]):
             labels = batch[column].labels()
             counts.update(dict(zip(labels.names, np.bincount(labels.codes).tolist(), strict=False)))
-        counts[empty] += counts.pop("", 0)
+        counts[empty] += counts.pop("", 0) + (self.blank_rows() if empty else 0)
         return {name: count for name, count in counts.items() if name and count}
 
     def checksum(self, column: str) -> int:
@@ -200,7 +203,9 @@ def concatenate(name: str, tables: Sequence[Table]) -> Table:
         return renumber(batch for table in tables for batch in table.read(columns))
 
     files = tuple(file for table in tables for file in table.files)
-    return Table(name, first.columns, batches, files, frozenset().union(*(t.mixed for t in tables)))
+    mixed = frozenset[str]().union(*(table.mixed for table in tables))
+    joined = Table(name, first.columns, batches, files, mixed)
+    return replace(joined, blank_rows=lambda: sum(table.blank_rows() for table in tables))
 
 
 def with_constants(table: Table, constants: Iterable[tuple[str, str]]) -> Table:
@@ -217,7 +222,7 @@ def with_constants(table: Table, constants: Iterable[tuple[str, str]]) -> Table:
             }
             yield replace(batch, columns={key: found[key] for key in columns})
 
-    return replace(table, columns=(*table.columns, *added), read=read, header=())
+    return replace(table, columns=(*table.columns, *added), read=read, header=(), blank_rows=int)
 
 
 def check_same_columns(table: Table, first: Table) -> Table:
