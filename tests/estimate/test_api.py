@@ -157,3 +157,43 @@ def test_estimates_need_no_scipy_arrow_or_compiler():
         "assert not {'scipy', 'pyarrow', 'numba'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("correlation", [0.9, 0.99, 0.999])
+def test_the_interval_covers_a_tight_relation(correlation):
+    covered = 0
+    for seed in range(20):
+        x, noise = np.random.default_rng(seed).normal(size=(2, 10_000))
+        y = correlation * x + np.sqrt(1 - correlation**2) * noise
+        low, high = estimate.mutual_information(x, y).interval
+        covered += low <= -np.log(1 - correlation**2) / 2 <= high
+    assert covered >= 16
+
+
+def test_a_number_has_no_bounded_information_about_itself():
+    x = np.random.default_rng(0).normal(size=2000)
+    assert estimate.mutual_information(x, np.exp(x)).interval[1] == np.inf
+
+
+def test_dates_and_durations_are_ordered():
+    x = np.random.default_rng(0).normal(size=500)
+    spans, expected = pd.Series(pd.to_timedelta(x, "D")), estimate.mutual_information(x, x > 0)
+    times = spans + pd.Timestamp("2024-01-01")
+    for samples in (spans, times, times.dt.tz_localize("UTC"), [*times.dt.to_pydatetime()]):
+        assert estimate.mutual_information(samples, x > 0) == expected
+
+
+def test_a_spike_at_zero_does_not_make_categories_of_measurements():
+    amounts = np.maximum(np.random.default_rng(0).normal(size=2000) - 0.5, 0)
+    assert "bins by rank" in estimate.entropy(amounts).method
+
+
+def test_the_width_of_a_number_makes_no_difference():
+    assert estimate.js_divergence(np.float32([0.1, 0.2] * 50), np.array([0.1, 0.2] * 50)).value == 0
+    assert estimate.entropy([10**400, 1] * 50, base=2).value == pytest.approx(1)
+
+
+def test_series_that_share_some_labels_in_other_places_are_refused():
+    x = pd.Series(np.arange(100) % 7)
+    with pytest.raises(LabelError, match="align"):
+        estimate.mutual_information(x[:80], x[20:])

@@ -46,8 +46,8 @@ class Counts:
             ShapeError: If an input is a mapping, is not flat or has unhashable items, or if the
                 two differ in length.
             LabelError: If an observation is missing (None, NaN, NaT or NA), if 100 or more are
-                fractional numbers of which nine in ten differ, or if two Series have the same
-                index in another order.
+                fractional numbers of which nine in ten differ, or if two Series have a label
+                of their indexes in different places.
 
         Examples:
             >>> Counts.of("abracadabra")

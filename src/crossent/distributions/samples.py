@@ -66,10 +66,10 @@ def encode_pair(x: Any, y: Any) -> tuple[Encoded, Encoded]:
             "They must pair up one to one."
         )
     ours, theirs = _index(x), _index(y)
-    if not (ours is None or theirs is None or ours.equals(theirs)) and ours.isin(theirs).all():
+    if not (ours is None or theirs is None or ours.equals(theirs)) and ours.isin(theirs).any():
         raise LabelError(
-            "the indexes of x and y have the same labels in another order. To pair by label, "
-            "sort both by their index. To pair by position, call .to_numpy() on both."
+            "the indexes of x and y have labels in another order. To pair by label, use "
+            "x.align(y, join='inner'). To pair by position, call .to_numpy() on both."
         )
     return first, second
 

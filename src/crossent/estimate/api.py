@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from math import e
 from numbers import Real
@@ -99,7 +100,7 @@ def mutual_information(x: Iterable[Any], y: Iterable[Any], *, base: float = e) -
 
     Raises:
         ShapeError: If an input is empty or not flat, or their lengths differ.
-        LabelError: If two Series have the same index in another order.
+        LabelError: If two Series have a label of their indexes in different places.
 
     Examples:
         >>> mutual_information("aabb" * 25, "xxyy" * 25, base=2).value
@@ -183,7 +184,7 @@ def _nonempty(encoded: Encoded, name: str) -> Encoded:
 
 def _variable(encoded: Encoded) -> tuple[Variable, Integers]:
     """The values that occur, with the missing ones as one category, and each observation's code."""
-    values, codes = encoded
+    values, codes = _ordered(encoded.values), encoded.codes
     is_used = np.bincount(codes, minlength=len(values)) > 0
     is_number, is_missing = _kinds(values)
     numbers, ranks = np.unique(values[is_used & is_number], return_inverse=True)
@@ -192,7 +193,25 @@ def _variable(encoded: Encoded) -> tuple[Variable, Integers]:
     renumbered[is_used & is_number] = ranks
     renumbered[is_category] = len(numbers) + np.arange(is_category.sum())
     codes = renumbered[codes]
-    return Variable.of(np.bincount(codes), numbers.astype(float)), codes
+    return Variable.of(np.bincount(codes), _floats(numbers)), codes
+
+
+def _ordered(values: Any) -> Any:
+    """The values with dates and durations as numbers of days."""
+
+    def days(value: Any) -> Any:
+        if not isinstance(value, date | timedelta) or is_na(value):
+            return value
+        if isinstance(value, datetime):
+            value = value.replace(tzinfo=value.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
+        return (value - date(1970, 1, 1) if isinstance(value, date) else value) / timedelta(1)
+
+    return np.fromiter(map(days, values), object) if values.dtype == object else values
+
+
+def _floats(numbers: Any) -> Any:
+    """Python's integers may be too large for a float."""
+    return (numbers.clip(-1e308, 1e308) if numbers.dtype == object else numbers).astype(float)
 
 
 def _kinds(values: Any) -> tuple[Any, Any]:
@@ -207,21 +226,24 @@ def _kinds(values: Any) -> tuple[Any, Any]:
 def _pooled(a: Iterable[Any], b: Iterable[Any]) -> tuple[Contingency, Variable, Variable]:
     """Two samples as a table of their values against the sample that each came from."""
     first, second = _nonempty(encode(a, "a"), "a"), _nonempty(encode(b, "b"), "b")
-    kinds = []
-    for values, _ in (first, second):
-        is_number, is_missing = _kinds(values)
+    kinds, sides = [], [first.values, second.values]
+    for values in sides:
+        is_number, is_missing = _kinds(_ordered(values))
         kinds.append((is_number.any(), (~is_number & ~is_missing).any()))
     if sorted(kinds) == [(False, True), (True, False)]:
         raise LabelError(
             f"{'a' if kinds[0][0] else 'b'} holds numbers and the other sample has none, so they "
             "have no value in common. Convert both to one type."
         )
-    values, renumbered = encode(np.concatenate([first.values, second.values]), "a and b")
+    if {each.dtype.name for each in sides} == {"float32", "float64"}:  # 0.1 differs between them.
+        with np.errstate(over="ignore"):
+            sides = [each.astype(np.float32) for each in sides]
+    values, renumbered = encode(np.concatenate(sides), "a and b")
     codes = np.concatenate([renumbered[first.codes], renumbered[len(first.values) :][second.codes]])
     variable, codes = _variable(Encoded(values, codes))
     sizes = np.array([len(first.codes), len(second.codes)])
-    sides = Variable.of(sizes, np.empty(0))
-    return Contingency.of(codes, np.repeat([0, 1], sizes)), variable, sides
+    table = Contingency.of(codes, np.repeat([0, 1], sizes))
+    return table, variable, Variable.of(sizes, np.empty(0))
 
 
 def _resolved(

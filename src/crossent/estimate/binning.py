@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
+from math import inf, log
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,6 +20,10 @@ MAX_ENTROPY_BINS = 64
 _FEW = 16
 # Choosing the highest of several estimates biases it, unless each pays this much of its noise.
 _PENALTY = 1.5
+# Values seen so few times are ids or free text, if this share of their rows has no repeat.
+RARE, _UNIQUE_SHARE = 3, 0.8
+# A rise of so many times the noise is clear, and cells of this mean count are well filled.
+_CLEAR, _FILLED = 5, 5
 
 Estimator = Callable[[Contingency, Chance], Dependence]
 
@@ -40,7 +45,7 @@ class Variable:
     @classmethod
     def of(cls, counts: Integers, numbers: Floats) -> Self:
         """The variable, which is discrete if its numbers are whole, or most of them are repeats."""
-        repeat = 2 * len(numbers) <= counts[: len(numbers)].sum()
+        repeat = mostly_repeat(len(numbers), counts[: len(numbers)])
         return cls(counts, numbers, bool(repeat or (numbers == np.floor(numbers)).all()))
 
     @cached_property
@@ -72,6 +77,11 @@ class Variable:
     def entropy_resolution(self) -> int | None:
         """The bins for an entropy, of which there are up to √n, or None for categories."""
         return None if self.is_discrete else supported_resolution(int(self.counts.sum()))
+
+
+def mostly_repeat(distinct: int, counts: Integers) -> bool:
+    """Whether values occur twice on average, the commonest aside: it may be a spike at 0."""
+    return bool(2 * (distinct - 1) <= counts.sum() - counts.max(initial=0))
 
 
 def supported_resolution(observations: int) -> int:
@@ -116,7 +126,7 @@ def resolve(
             (each for each in tried if each[0] == (None, None) and each[2].deviation),
             tried[len(tried) // 2],
         )
-        high = estimator(binned, null).interval()[1]
+        high = estimator(binned if null.deviation else table, null).interval()[1]
         return Finding(0.0, (0.0, high), p_value, resolution, binned, null)
     found = [
         (estimator(binned, null), resolution, binned, null)
@@ -126,8 +136,49 @@ def resolve(
     best, resolution, binned, null = max(
         found, key=lambda each: each[0].value - _PENALTY * each[0].noise
     )
+    halved = tuple(each and each // 2 for each in resolution)
+    for coarser in (each[1] for each in tried if all(resolution) and each[0] == halved):
+        best = _extrapolated(best, binned, coarser)
     value = min(max(best.value, 0.0), best.ceiling)
     return Finding(value, best.interval(), p_value, resolution, binned, null)
+
+
+def _extrapolated(found: Dependence, fine: Contingency, coarse: Contingency) -> Dependence:
+    """Richardson extrapolation, for a relation of numbers that is tighter than the finest bins.
+
+    Its few cells are well filled, and need no allowance for chance. What bins lose falls with the
+    square of their width, so a third of the last rise is to come. A rise near ln 2 may never end.
+    """
+    value, before = (float(each.counts @ each.pointwise()) / each.total for each in (fine, coarse))
+    if (rise := value - before) < _CLEAR * found.noise or fine.counts.mean() < _FILLED:
+        return found
+    variance = found.variance + (rise / 4) ** 2
+    return Dependence(value + rise / 3, variance, found.noise, found.growth, inf, rise < log(2) / 2)
+
+
+def settles(table: Contingency, x: Variable) -> bool:
+    """Whether x settles y: by one range of its numbers for each y, and by categories that repeat.
+
+    Bins hide this, since their edges seldom fall where y changes. The cells must be in order of x.
+    """
+    ranges, categories = table.y[: len(x.numbers)], x.counts[len(x.numbers) :]
+    return bool(
+        len(table.x) == len(x.counts)
+        and np.count_nonzero(np.diff(ranges)) <= len(np.unique(ranges))
+        and 2 * (categories == 1).sum() <= categories.sum()
+    )
+
+
+def _pooled(bins: Integers, counts: Integers) -> Integers:
+    """The codes with the rare ones as one, if those seldom repeat.
+
+    Otherwise a few duplicated rows, or the gaps, would be taken to speak for every unique value.
+    """
+    totals = np.bincount(bins, counts)
+    is_rare = totals <= RARE
+    if (totals == 1).sum() <= _UNIQUE_SHARE * max(totals[is_rare].sum(), _FEW):
+        return bins
+    return np.asarray(np.where(is_rare, (~is_rare).sum(), (~is_rare).cumsum() - 1)[bins])
 
 
 def _binned(
@@ -139,7 +190,7 @@ def _binned(
         pairs = product(*(sorted(each.resolutions(resolution), key=bool) for each in (x, y)))
         for pair in (pair for pair in pairs if pair not in seen):
             seen.add(pair)
-            rows, columns = x.bins(pair[0]), y.bins(pair[1])
-            cells = (int(rows[-1]) + 1) * (int(columns[-1]) + 1)
+            rows, columns = _pooled(x.bins(pair[0]), x.counts), _pooled(y.bins(pair[1]), y.counts)
+            cells = (int(rows.max()) + 1) * (int(columns.max()) + 1)
             if resolution == RESOLUTIONS[0] or cells <= table.total:
                 yield pair, Contingency.of(rows[table.x], columns[table.y], table.counts)

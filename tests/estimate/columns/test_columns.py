@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, load_iris
+from sklearn.metrics import mutual_info_score
 
 import crossent
 from crossent import CrossentError, TableError, estimate
+from crossent.tables import open_table
 
 
 def by_name(*tables, **options):
@@ -117,6 +119,59 @@ def test_the_same_rows_in_another_format_do_not_drift(tmp_path):
         assert not any(each.js for each in by_name(tmp_path / "a.parquet", other).values())
 
 
+@pytest.mark.parametrize("gap", ['""', ""])
+@pytest.mark.parametrize("gone", [slice(0, None, 2), slice(100, None)])
+def test_the_blank_lines_of_a_lone_column_are_its_gaps(tmp_path, gap, gone):
+    cells = np.resize(np.array(["red", "blue", "grey"], object), 200)
+    (tmp_path / "a.csv").write_bytes("\r\r\n".join(["x", *cells, "", ""]).encode())
+    cells[gone] = gap
+    (tmp_path / "b.csv").write_text("\n".join(["x", *cells, ""]))
+    found = by_name(tmp_path / "a.csv", tmp_path / "b.csv")["x"]
+    assert (found.missing, found.other_missing, found.drifted) == (0, 0.5, True)
+    assert open_table(tmp_path / "b.csv").counts("x", empty="(empty)")["(empty)"] == 100
+
+
+def test_a_separator_at_the_end_of_each_line_makes_no_column(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,,\n" + "1,a,,\n2,b,,\n" * 10)
+    (tmp_path / "b.csv").write_text("x,y,\n" + "1,a,\n" * 3000 + "2,b,note\n")
+    assert sorted(by_name(tmp_path / "a.csv")) == ["x", "y"]
+    assert crossent.columns(tmp_path / "a.csv", tmp_path / "b.csv").added == ("column 3",)
+
+
+def test_a_column_that_separates_the_classes_is_a_leak_wherever_the_bins_fall():
+    table = load_iris(as_frame=True).frame
+    table["late"] = table.target + np.random.default_rng(1).normal(0, 0.01, 150)
+    assert [each.name for each in by_name(table, target="target").values() if each.leak] == ["late"]
+    x = np.random.default_rng(0).normal(size=5000)
+    assert by_name({"x": x, "y": x.round(1)}, target="y")["x"].share == 1
+
+
+def test_duplicated_rows_and_gaps_do_not_make_a_leak_of_unique_values():
+    table = customers(0).assign(amount=np.random.default_rng(1).integers(10**9, size=4000))
+    table["cabin"] = table.key.mask((table.churned == 0) & (table.id < 200))
+    found = by_name(pd.concat([table, table[:80]]), target="churned")
+    assert [found[name].kind for name in ("id", "key", "amount")] == ["id", "id", "numbers"]
+    assert found["amount"].gain == 0
+    expected = mutual_info_score(table.cabin.isna(), table.churned)
+    assert found["cabin"].gain == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "kind"),
+    [("Jahr", 1900, "numbers"), ("dayOfYear", 1, "numbers"), ("ID", 1900, "id"), ("row", 1, "id")],
+)
+def test_consecutive_integers_are_an_id_unless_they_count_time(name, start, kind):
+    found = by_name({name: start + np.arange(100), "y": np.arange(100) > 60}, target="y")[name]
+    assert (found.kind, found.leak) == (kind, kind == "numbers")
+
+
+def test_long_integers_keep_their_order():
+    x = np.random.default_rng(0).normal(size=2000)
+    table = {"nanoseconds": (1.7e18 + 1e15 * x).astype(np.int64), "x": x}
+    assert by_name(table, target="x")["nanoseconds"].leak
+    assert by_name(table, target="nanoseconds")["x"].leak
+
+
 def test_numbers_beside_text_are_still_numbers():
     x = np.random.default_rng(0).normal(size=2000)
     found = by_name({"x": np.where(x < -1, "<LOD", x.astype(str)), "y": x > 0}, target="y")["x"]
@@ -169,8 +224,6 @@ def test_degenerate_columns_have_a_report(rows):
         ({"a": [1]}, {"target": "a"}, TableError, "no column of single values but 'a'"),
         ({"a": [1]}, {"other": {"b": [1]}}, TableError, "no column in common"),
         ({"a": [1]}, {"other": {"a": [1]}, "target": "a"}, CrossentError, "Drop target="),
-        ({"a": ["1,200", "15"]}, {}, TableError, "'1,200' in 'a'.*thousands separator"),
-        ({"a": ["1.200,5", "15,5"]}, {}, TableError, "thousands separator"),
         (customers(0, 5000), {"target": "key"}, TableError, "over 4,096 different texts"),
     ],
 )

@@ -16,7 +16,7 @@ from crossent.estimate.columns.column import ColumnSummary
 from crossent.estimate.columns.result import TableSummary
 from crossent.estimate.columns.run import Sketches, Target, run
 from crossent.estimate.columns.sketch import Sketch
-from crossent.estimate.columns.values import Values, check_commas, classes
+from crossent.estimate.columns.values import Values, classes, missing_rows
 from crossent.internals.dask import default_client
 from crossent.tables import Source, Table, listing, open_table
 from crossent.tables.distributed import open_distributed
@@ -85,9 +85,18 @@ def columns(
 
 
 def _open(source: Source, name: str, encoding: str | None, cluster: Cluster | None) -> Table:
+    """The table, without the empty and nameless column that a separator after each line leaves."""
     if cluster is None:
-        return open_table(source, encoding=encoding, name=name)
-    return open_distributed(source, cluster, encoding)
+        table = open_table(source, encoding=encoding, name=name)
+    else:
+        table = open_distributed(source, cluster, encoding)
+    *kept, last = table.columns
+    while kept and last == f"column {len(kept) + 1}":
+        if missing_rows((found := run(table, [last]))[last]) < _rows(found):
+            break
+        table = replace(table, columns=tuple(kept))
+        last = kept.pop()
+    return table
 
 
 def _by_entropy(table: Table, unit: Unit) -> TableSummary:
@@ -171,10 +180,7 @@ def _nested(table: Table) -> tuple[str, ...]:
 def _sketched(table: Table, names: list[str], target: Target | None = None) -> Sketches:
     if not names:
         raise TableError(f"every column of {table.name} holds lists, not single values")
-    sketches = run(table, names, target)
-    for name, sketch in sketches.items():
-        check_commas(name, table.name, sketch)
-    return sketches
+    return run(table, names, target)
 
 
 def _rows(sketches: Sketches) -> int:

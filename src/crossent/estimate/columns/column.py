@@ -34,13 +34,14 @@ class ColumnSummary:
 
     Attributes:
         name: The column's name.
-        kind: `numbers`, `text`, `numbers and text`, `id` or `empty`.
+        kind: `numbers`, `dates`, `text`, two of those joined by `and`, `id` or `empty`.
         distinct: The number of different values, missing ones aside.
         exact: Whether `distinct` was counted, and not estimated.
         missing: The share of the rows that have no value.
         entropy: The estimated entropy, with missing cells as a category.
         bins: The number of bins, if the entropy is that of bins.
         pooled: Whether it has so many texts that they were pooled, which lowers `gain` and `js`.
+        caveat: How its cells were read, if they can be read in two ways.
         gain: Its mutual information with the target, or 0 if that is within noise.
         share: The gain, as a share of the target's entropy.
         leak: Whether that share is 95% or more.
@@ -62,6 +63,7 @@ class ColumnSummary:
     entropy: float
     bins: int | None
     pooled: bool
+    caveat: str | None = None
     gain: float | None = None
     share: float | None = None
     leak: bool | None = None

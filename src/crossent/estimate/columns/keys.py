@@ -1,7 +1,8 @@
 """A column's cells as 64-bit keys, which sort as numbers do, then missing cells, then texts.
 
 A number's key is its bit pattern. Missing cells and the hashes of texts take the patterns of NaN.
-So clearing a key's low bits merges neighbouring numbers, and pools texts at random.
+So clearing a key's low bits merges neighbouring numbers, and pools texts at random. A date is
+the number of days since 1970.
 """
 
 from dataclasses import replace
@@ -13,10 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crossent import literals
+from crossent.estimate.columns.spellings import DATE, matches, plain_days, spelled_numbers
 from crossent.estimate.special import Integers
 from crossent.stats.intervals import Floats
 from crossent.tables import Column, DictionaryEncoded
-from crossent.tables.buffers import from_numpy, from_texts, text_bytes, to_numpy
+from crossent.tables.buffers import from_numpy, from_texts, text_bytes
 from crossent.tables.columns import plain_numbers
 
 MISSING = 0x7FF4 << 48
@@ -24,50 +26,68 @@ FIRST_TEXT = 0x7FF8 << 48
 MAX_SHIFT = 50
 """Clearing more bits than these would merge infinity, missing cells and texts."""
 _MAGNITUDE = (1 << 63) - 1
-# A float cannot tell longer integers from their neighbours, so they are taken as texts.
-_MAX_INTEGER = 2.0**53
+MAX_INTEGER = 2.0**53
+"""A float cannot tell longer integers from their neighbours, so their keys end in a hash."""
+HASHED = (1 << 24) - 1
 _PROBE = 256
 _FIRST_COMBINING_BYTE = 0xCC
-_MAY_BE_NUMBER = r"(?i)^([^a-df-z]*|.{1,4}|[-+−]?infinity)$"
+_MAY_BE_NUMBER = rf"(?i)^([^a-df-z]*|.{{1,4}}|[-+−]?infinity)$|{DATE}"
 _BOOLEANS = ("True", "TRUE", "False", "FALSE")
 
 
 class Keys(NamedTuple):
-    """Each cell's key, whether the numbers are all integers, and the texts with their own keys."""
+    """Each cell's key.
+
+    Attributes:
+        whole: Whether the numbers are all integers.
+        texts: The texts and long integers, whose keys are `text_keys`.
+        traits: Any of `float32`, `dates`, and `thousands` if 1,234 was all that showed a comma.
+    """
 
     keys: Integers
     whole: bool
     texts: pa.Array
     text_keys: Integers
+    traits: frozenset[str]
 
 
 def read_keys(column: Column) -> Keys:
-    """Each cell is read by itself, so its key is the same in any batch and any format."""
-    numbers = None if pa.types.is_boolean(column.cells.type) else _plain(column.cells)
+    """The keys of a column's cells, which are the same in any format."""
+    traits = {"float32"} if column.cells.type == pa.float32() else set()
+    if (numbers := plain_days(column.cells)) is not None:
+        traits.add("dates")
+    elif not pa.types.is_boolean(column.cells.type):
+        numbers = _plain(column.cells)
     if numbers is not None and not _is_too_long(column, numbers).any():
-        return Keys(keys_of(numbers), _are_whole(numbers), from_texts([]), np.empty(0, np.int64))
+        keys = keys_of(numbers)
+        return Keys(keys, _are_whole(numbers), from_texts([]), keys[:0], frozenset(traits))
     # Encoding saves work only where texts repeat.
     if column.is_nested or len(column[:_PROBE].labels().texts) < _PROBE:
         labels = column.labels()
+        codes, distinct = labels.codes, replace(column, cells=labels.texts)
     else:
-        labels = DictionaryEncoded(np.arange(len(column.cells)), column.text())
-    distinct = replace(column, cells=labels.texts)
-    numbers, is_text = np.full(len(labels.texts), np.nan), np.ones(len(labels.texts), bool)
-    likely = _likely_numbers(labels.texts)
-    candidates = replace(distinct, cells=labels.texts.take(from_numpy(likely)))
-    numbers[likely], unreadable = candidates.try_numbers()
-    is_text[likely] = _is_too_long(candidates, numbers[likely])
-    if unreadable is not None:
-        is_text[likely] |= unreadable
-    texts = _normalised(labels.texts.filter(from_numpy(is_text)))
-    hashes = DictionaryEncoded(labels.codes, texts).hashes()
-    keys = keys_of(numbers).copy()
+        codes, distinct = None, replace(column, cells=column.text())
+    numbers, is_text = np.full(len(distinct.cells), np.nan), np.ones(len(distinct.cells), bool)
+    is_long = ~is_text
+    if len(likely := _likely_numbers(distinct.cells)):
+        candidates = replace(distinct, cells=distinct.cells.take(from_numpy(likely)))
+        numbers[likely], is_text[likely], traits = spelled_numbers(candidates)
+        is_long[likely] = _is_too_long(candidates, numbers[likely])
+    is_named = is_text | is_long
+    texts = distinct.cells if is_named.all() else distinct.cells.filter(from_numpy(is_named))
+    texts = _normalised(texts)
+    hashes = (DictionaryEncoded(likely[:0], texts).hashes() >> np.uint64(25)).view(np.int64)
     # The last 12 bits stay clear, as those of a small integer do.
-    keys[is_text] = text_keys = (hashes >> np.uint64(25) << np.uint64(12)).view(
-        np.int64
-    ) | FIRST_TEXT
-    is_used = np.bincount(labels.codes, minlength=len(keys)) > 0
-    return Keys(keys[labels.codes], _are_whole(numbers[is_used & ~is_text]), texts, text_keys)
+    keys = text_keys = hashes << 12 | FIRST_TEXT
+    if not is_text.all():
+        keys = keys_of(numbers).copy()
+        long_keys = keys[is_named] & ~HASHED | hashes & HASHED
+        keys[is_named] = text_keys = np.where(is_long[is_named], long_keys, text_keys)
+        numbers = numbers if codes is None else numbers[codes]
+    keys = keys if codes is None else keys[codes]
+    return Keys(
+        keys, bool(is_text.all()) or _are_whole(numbers), texts, text_keys, frozenset(traits)
+    )
 
 
 def _plain(cells: pa.Array) -> Floats | None:
@@ -79,18 +99,19 @@ def _plain(cells: pa.Array) -> Floats | None:
     first, lengths = _first_bytes(cells)
     is_gap = (lengths == 0) | (lengths <= 4) & (first > ord("9"))
     if is_gap.any():
-        is_gap[is_gap] = _matches(cells.filter(from_numpy(is_gap)), literals.MISSING)
+        is_gap[is_gap] = matches(cells.filter(from_numpy(is_gap)), literals.MISSING)
         cells = cells.take(from_numpy(np.arange(len(cells)), valid=~is_gap))
     return plain_numbers(cells)
 
 
 def _likely_numbers(texts: pa.Array) -> Integers:
-    """The positions of the texts that may be numbers or missing. This is quicker than parsing."""
+    """The places of the texts that may be numbers, dates or gaps. This is quicker than parsing."""
     first, lengths = _first_bytes(texts)
     letter = first | 0x20
     is_word = (lengths > 4) & (letter >= ord("a")) & (letter <= ord("z")) & (letter != ord("i"))
-    others = np.flatnonzero(~is_word)
-    return np.extract(_matches(texts.take(from_numpy(others)), _MAY_BE_NUMBER), others)
+    has_commas = (text_bytes(texts)[0] == ord(",")).any()  # As in May 1, 2024.
+    others = np.flatnonzero(~is_word | has_commas)
+    return np.extract(matches(texts.take(from_numpy(others)), _MAY_BE_NUMBER), others)
 
 
 def _first_bytes(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -126,10 +147,10 @@ def _are_whole(numbers: Floats) -> bool:
 
 
 def _is_too_long(column: Column, numbers: Floats) -> np.ndarray:
-    is_long = np.abs(numbers) >= _MAX_INTEGER
+    is_long = np.abs(numbers) >= MAX_INTEGER
     if is_long.any():
         is_float = pa.types.is_floating(column.cells.type)
-        is_long &= not is_float and _matches(column.text(), r"^-?\d+$")
+        is_long &= not is_float and matches(column.text(), r"^-?\d+$")
     return np.asarray(is_long)
 
 
@@ -140,10 +161,6 @@ def _normalised(texts: pa.Array) -> pa.Array:
         composed = (normalize("NFC", text) for text in texts.to_pylist())
         texts = from_texts([text.translate(literals.FULL_WIDTH) for text in composed])
         bounds = text_bytes(texts)[1]
-    if not np.isin(np.diff(bounds), (4, 5)).any():
+    if not (np.diff(bounds) >> 1 == 2).any():  # No text has 4 or 5 letters.
         return texts
     return pc.if_else(pc.is_in(texts, from_texts(_BOOLEANS)), pc.ascii_lower(texts), texts)
-
-
-def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
-    return to_numpy(pc.match_substring_regex(texts, pattern), bool)

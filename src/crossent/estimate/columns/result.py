@@ -74,6 +74,10 @@ class TableSummary(Result):
             yield from _drifts(self) if self.other else _entropies(self)
         if pooled := [each.name for each in self.columns if each.pooled and each.interval]:
             yield Note(f"Too many texts to keep apart, so the figure is low: {_names(pooled)}.")
+        read = [*filter(None, [self.target]), *self.columns]
+        for caveat in sorted({each.caveat for each in read if each.caveat}):
+            names = [each.name for each in read if each.caveat == caveat]
+            yield Note(f"in {_names(names)}, {caveat}.", warning=True)
         if self.skipped:
             yield Note(f"Left out, as the cells are lists: {_names(self.skipped)}.")
 

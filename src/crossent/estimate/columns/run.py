@@ -33,12 +33,16 @@ class Target(NamedTuple):
 
 def run(table: Table, names: Sequence[str], target: Target | None = None) -> Sketches:
     """The sketch of each named column. All but the target itself are counted by its classes."""
-    if not isinstance(table, DistributedTable):
+    if isinstance(table, DistributedTable):
+        total = sketch_batches((), names, target)
+        for part in table.map(sketch_batches, names, lambda: (names, target)):
+            total = {name: total[name] + part[name] for name in names}
+        table = table.local
+    else:
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
-            return sketch_batches(table.batches(names), names, target, pool.map)
-    total = sketch_batches((), names, target)
-    for part in table.map(sketch_batches, names, lambda: (names, target)):
-        total = {name: total[name] + part[name] for name in names}
+            total = sketch_batches(table.batches(names), names, target, pool.map)
+    if len(table.columns) == 1 and (blank := table.blank_rows()):
+        total[names[0]] += Sketch.of_missing(blank)
     return total
 
 

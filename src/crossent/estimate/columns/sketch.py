@@ -14,7 +14,6 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from crossent.estimate.columns.keys import MAX_SHIFT, MISSING, Keys, read_keys
@@ -134,28 +133,33 @@ class DistinctSample:
             keys, counts = keys[kept], counts[kept]
         names = self.names | other.names if other.names else self.names
         if len(names) > 2 * MAX_VALUES:
-            names = {key: names[key] for key in keys[keys > MISSING].tolist() if key in names}
+            names = {key: names[key] for key in keys.tolist() if key in names}
         return replace(self, threshold=threshold, keys=keys, counts=counts, names=names)
 
 
 @dataclass(frozen=True)
 class Sketch:
-    """All that is kept of a column. `is_single` says whether it was stored as float32."""
+    """All that is kept of a column. `traits` are those of any of its `Keys`."""
 
     histogram: Histogram
     sample: DistinctSample = field(default_factory=DistinctSample)
-    is_single: bool = False
+    traits: frozenset[str] = frozenset()
 
     @classmethod
     def empty(cls, classes: int = 1) -> Self:
         bits = (classes - 1).bit_length()
         return cls(Histogram(bits, bits))
 
+    @classmethod
+    def of_missing(cls, rows: int) -> Self:
+        keys, counts = np.array([MISSING]), np.array([rows])
+        return cls(Histogram(cells=keys, counts=counts), DistinctSample(keys=keys, counts=counts))
+
     def __add__(self, other: Self) -> Self:
         return type(self)(
             self.histogram + other.histogram,
             self.sample + other.sample,
-            self.is_single or other.is_single,
+            self.traits | other.traits,
         )
 
     def extended(self, parts: Sequence[Column], classes: Integers | None = None) -> Self:
@@ -172,8 +176,8 @@ class Sketch:
         sample = self.sample + DistinctSample(self.sample.threshold, *sampled)
         if names := _new_names(read, self.sample, sample):
             sample = replace(sample, names=sample.names | names)
-        is_single = self.is_single or parts[0].cells.type == pa.float32()
-        return type(self)(self.histogram + histogram, sample, is_single)
+        traits = self.traits.union(*(each.traits for each in read))
+        return type(self)(self.histogram + histogram, sample, traits)
 
 
 def _new_names(read: list[Keys], before: DistinctSample, after: DistinctSample) -> dict[int, str]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from crossent.estimate import estimators
-from crossent.estimate.binning import Finding, Variable, resolve
+from crossent.estimate.binning import Finding, Variable, resolve, settles
 from crossent.estimate.columns import values as sketched
 from crossent.estimate.columns.column import Breakdown, ColumnSummary, Move
 from crossent.estimate.columns.keys import MISSING
@@ -26,17 +26,18 @@ def alone(name: str, sketch: Sketch, unit: Unit) -> ColumnSummary:
     counts, rows = values.variable.counts, int(values.variable.counts.sum())
     entropy, bins = sketched.entropy(sketch, values)
     numbers, texts = counts[values.keys < MISSING].sum(), counts[values.keys > MISSING].sum()
-    kinds = [kind for kind, cells in (("numbers", numbers), ("text", texts)) if cells]
+    kinds = [kind for kind, cells in ((values.kind, numbers), ("text", texts)) if cells]
     everything = Contingency(np.arange(len(counts)), np.zeros_like(counts), counts)
     return ColumnSummary(
         name=name,
-        kind="id" if sketched.is_id(sketch) else " and ".join(kinds) or "empty",
+        kind="id" if sketched.is_id(name, sketch) else " and ".join(kinds) or "empty",
         distinct=sketched.distinct(sketch),
         exact=sketch.sample.is_complete,
         missing=sketched.missing_rows(sketch) / rows,
         entropy=unit.convert(entropy),
         bins=bins,
         pooled=sketch.histogram.is_coarse and bool(texts > numbers),
+        caveat=sketched.caveat(sketch),
         _breakdown=_breakdown(values, everything, ["rows"], _SHOWN_BINS),
     )
 
@@ -50,6 +51,8 @@ def against_target(
     table = Contingency(codes, sketch.histogram.classes, counts)
     finding = resolve(estimators.mutual_information, table, values.variable, target.variable, level)
     whole = estimators.entropy(target.variable.counts)[0]
+    if finding.value and settles(table, values.variable):
+        finding = finding._replace(value=whole, interval=(finding.interval[0], whole))
     gain = 0.0 if summary.kind == "id" else min(finding.value, whole)
     shown, bins = target.binned(_SHOWN_CLASSES), target.variable.bins(_SHOWN_CLASSES)
     groups, names = _leading(shown, shown.variable.counts, _SHOWN_CLASSES)
@@ -73,7 +76,7 @@ def against_table(name: str, a: Sketch, b: Sketch, level: float, unit: Unit) -> 
     table = Contingency.of(np.concatenate(codes), side, np.concatenate(counts))
     sides = Variable.of(table.columns, np.empty(0))
     finding = resolve(estimators.js_divergence, table, values.variable, sides, level)
-    if summary.kind == "id" and not sketched.is_id(b):
+    if summary.kind == "id" and not sketched.is_id(name, b):
         summary = replace(summary, kind=alone(name, b, unit).kind)
     drifted = summary.kind != "id" and finding.value > 0
     resolution = _shown_resolution(finding)
@@ -82,6 +85,7 @@ def against_table(name: str, a: Sketch, b: Sketch, level: float, unit: Unit) -> 
         js=unit.convert(finding.value) if drifted else 0.0,
         psi=estimators.psi(finding.table, finding.null) if drifted else 0.0,
         drifted=drifted,
+        caveat=summary.caveat or sketched.caveat(b),
         other_missing=sketched.missing_rows(b) / int(table.columns[1]),
         moves=_moves(values, table, resolution) if drifted else (),
         **_evidence(summary, finding, np.inf, unit),

@@ -2,15 +2,22 @@
 
 import re
 from dataclasses import dataclass, replace
-from math import log
+from datetime import datetime, timedelta
+from math import log, ulp
 from typing import Self
 
 import numpy as np
 
 from crossent.errors import TableError, parameter
 from crossent.estimate import estimators
-from crossent.estimate.binning import MAX_ENTROPY_BINS, Variable, supported_resolution
-from crossent.estimate.columns.keys import MISSING, keys_of, numbers_of
+from crossent.estimate.binning import (
+    MAX_ENTROPY_BINS,
+    RARE,
+    Variable,
+    mostly_repeat,
+    supported_resolution,
+)
+from crossent.estimate.columns.keys import HASHED, MAX_INTEGER, MISSING, keys_of, numbers_of
 from crossent.estimate.columns.sketch import Sketch, sum_by_key
 from crossent.estimate.special import Integers, digamma
 from crossent.units import number
@@ -20,7 +27,12 @@ MAX_CLASSES = 4096
 _ROWS_FOR_EACH_CLASS = 20
 # Integers are unique by design if as many drawn from their range would have had so many repeats.
 _EXPECTED_REPEATS = 10
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|\.\d{3}|(\.\d{3})+,\d+)")
+# An id may have some rows twice.
+_UNIQUE_SHARE = 0.9
+_TIME_WORDS = {"year", "yr", "quarter", "month", "week", "day", "hour", "age", "date", "time"}
+_TIME_WORDS |= {"timestamp", "ts", "at", "season", "period", "epoch", "step"}
+_YEARS = 1800, 2100
+_EITHER_ORDER = re.compile(r"\d\d?[-/]\d\d?[-/]\d{2}(\d\d)?( .*)?")
 
 
 @dataclass(frozen=True)
@@ -30,12 +42,14 @@ class Values:
     Attributes:
         names: The texts, by key. There are none if texts were pooled.
         ends: For each number that stands for a range, the last number in that range.
+        kind: `numbers`, or `dates` if the numbers count the days since 1970.
     """
 
     keys: Integers
     variable: Variable
     names: dict[int, str]
     ends: np.ndarray
+    kind: str
 
     @classmethod
     def of(cls, *sketches: Sketch) -> tuple[Self, list[Integers], list[Integers]]:
@@ -43,7 +57,7 @@ class Values:
         shift = max(each.histogram.shift for each in sketches)
         histograms = [each.histogram.shifted(shift) for each in sketches]
         cells = [each.keys for each in histograms]
-        if len({each.is_single for each in sketches}) > 1:
+        if len({"float32" in each.traits for each in sketches}) > 1:
             cells = list(map(_as_single, cells))
         counts = [each.counts for each in histograms]
         keys, totals = sum_by_key(np.concatenate(cells), np.concatenate(counts))
@@ -52,7 +66,8 @@ class Values:
             variable = replace(variable, is_discrete=False)
         else:
             names = {key: name for each in sketches for key, name in each.sample.names.items()}
-        values = cls(keys, variable, names, variable.numbers)
+        kind = "dates" if any("dates" in each.traits for each in sketches) else "numbers"
+        values = cls(keys, variable, names, variable.numbers, kind)
         return values, [keys.searchsorted(each) for each in cells], counts
 
     def binned(self, resolution: int | None) -> Self:
@@ -72,7 +87,17 @@ class Values:
         if key >= MISSING:
             return "(missing)" if key == MISSING else self.names.get(key, "(pooled texts)")
         ends = (self.variable.numbers[code], self.ends[code])
-        return " to ".join(dict.fromkeys(map(_plain, ends)))
+        if key in self.names and ends[0] == ends[1]:
+            return self.names[key]
+        return " to ".join(dict.fromkeys(map(_date if self.kind == "dates" else _plain, ends)))
+
+
+def _date(days: float) -> str:
+    try:
+        time = datetime(1970, 1, 1) + timedelta(seconds=round(days * 86400))
+    except OverflowError:  # A number among the dates.
+        return _plain(days)
+    return str(time).removesuffix(" 00:00:00")
 
 
 def _plain(value: float) -> str:
@@ -106,15 +131,18 @@ def _texts(values: Values) -> int:
     return int((values.keys > MISSING).sum())
 
 
-def check_commas(name: str, table: str, sketch: Sketch) -> None:
-    """Refuse a column whose only texts are such as 1,234, which as categories would mislead."""
+def caveat(sketch: Sketch) -> str | None:
+    """How the cells were read, if they can be read in two ways."""
+    if "thousands" in sketch.traits:
+        return "a comma as in 1,234 is read as a thousands separator"
     sample = sketch.sample
-    texts = [sample.names[key] for key in sample.keys[sample.keys > MISSING].tolist()]
-    if texts and all(map(_THOUSANDS.fullmatch, texts)):
-        raise TableError(
-            f"{min(texts)!r} in {name!r} of {table} may have a thousands separator, which is "
-            "easily misread. Write the column's numbers without one, and with a decimal point"
+    texts = [sample.names[key] for key in sample.keys[sample.keys > MISSING][:100].tolist()]
+    if texts and all(map(_EITHER_ORDER.fullmatch, texts)):
+        return (
+            "dates are read as text, since the day or the month could come first. To have them "
+            "in order, write them year first, as in 2024-01-31"
         )
+    return None
 
 
 def missing_rows(sketch: Sketch) -> int:
@@ -132,24 +160,34 @@ def distinct(sketch: Sketch) -> int:
     )
 
 
-def is_id(sketch: Sketch) -> bool:
-    """Whether no value repeats, among texts, or among integers that by chance would have."""
-    histogram = sketch.histogram
-    filled = int(histogram.counts.sum()) - missing_rows(sketch)
-    if filled < 2 * _EXPECTED_REPEATS or distinct(sketch) < filled or missing_rows(sketch):
+def is_id(name: str, sketch: Sketch) -> bool:
+    """Whether values seldom repeat, among texts, or among integers that by chance would have.
+
+    Consecutive integers may also count years or days, which only their name can tell.
+    """
+    histogram, rows = sketch.histogram, int(sketch.histogram.counts.sum())
+    if rows < 2 * _EXPECTED_REPEATS or missing_rows(sketch) or "dates" in sketch.traits:
+        return False
+    if distinct(sketch) < _UNIQUE_SHARE * rows or sketch.sample.counts.max() > RARE:
         return False
     numbers = numbers_of(histogram.keys)
-    if histogram.counts[len(numbers) :].sum() > filled / 2:
-        return True
-    span = float(numbers[-1]) - float(numbers[0])
-    return histogram.whole and filled * filled / 2 >= _EXPECTED_REPEATS * span
+    if histogram.counts[len(numbers) :].sum() > rows / 2:
+        return not caveat(sketch)
+    words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)}
+    if not histogram.whole or "id" in words:
+        return histogram.whole
+    low, high = float(numbers[0]), float(numbers[-1])
+    if words & _TIME_WORDS or _YEARS[0] <= low <= high <= _YEARS[1]:
+        return False
+    span = high - low - HASHED * ulp(high) * (high >= MAX_INTEGER)
+    return rows * rows / 2 >= _EXPECTED_REPEATS * (1 + rows - distinct(sketch)) * span
 
 
 def entropy(sketch: Sketch, values: Values) -> tuple[float, int | None]:
     """The column's entropy, and the number of bins if it is that of bins."""
     variable, sample = values.variable, sketch.sample
     rows = int(variable.counts.sum())
-    repeat = 2 * distinct(sketch) <= variable.counts[: len(variable.numbers)].sum()
+    repeat = mostly_repeat(distinct(sketch), variable.counts[: len(variable.numbers)])
     if not (sketch.histogram.whole or variable.is_discrete or repeat):
         binned = values.binned(supported_resolution(rows))
         if binned is not values:
