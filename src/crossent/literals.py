@@ -55,7 +55,7 @@ def parse_number(text: str) -> float | None:
 
 @lru_cache(1 << 16)
 def parse_date(text: str, whole_months: bool = True) -> date | None:
-    """With `whole_months`, a month with no day stands for its first."""
+    """The date that a text spells, or None. With `whole_months`, a month is its first day."""
     with suppress(ValueError):
         return date.fromisoformat(text)
     with suppress(ValueError):  # Dots put the day first everywhere.

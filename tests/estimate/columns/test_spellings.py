@@ -34,6 +34,10 @@ def test_a_time_zone_makes_no_difference(zone):
     assert keys(times.astype(str)) == keys(times) == keys(TIMES[TIMES > "1970"])
 
 
+def test_a_month_is_its_first_day():
+    assert keys(["2024-03", "Mar 2024", "1 March 2024", "Mar 1 2024"]) == keys(["2024-03-01"] * 4)
+
+
 def test_unique_times_gain_and_drift_and_are_named_as_dates():
     table = pd.DataFrame({"when": TIMES.astype(str), "y": TIMES > "2000"})
     (found,) = crossent.columns(table, target="y").columns

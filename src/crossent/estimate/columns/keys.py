@@ -32,6 +32,7 @@ HASHED = (1 << 24) - 1
 _PROBE = 256
 _FIRST_COMBINING_BYTE = 0xCC
 _MAY_BE_NUMBER = rf"(?i)^([^a-df-z]*|.{{1,4}}|[-+−]?infinity)$|{DATE}"
+_STARTS_MONTH = np.isin(np.arange(256), list(b"JFMASOND"))
 _BOOLEANS = ("True", "TRUE", "False", "FALSE")
 
 
@@ -109,8 +110,7 @@ def _likely_numbers(texts: pa.Array) -> Integers:
     first, lengths = _first_bytes(texts)
     letter = first | 0x20
     is_word = (lengths > 4) & (letter >= ord("a")) & (letter <= ord("z")) & (letter != ord("i"))
-    has_commas = (text_bytes(texts)[0] == ord(",")).any()  # As in May 1, 2024.
-    others = np.flatnonzero(~is_word | has_commas)
+    others = np.flatnonzero(~is_word | _STARTS_MONTH[first])
     return np.extract(matches(texts.take(from_numpy(others)), _MAY_BE_NUMBER), others)
 
 

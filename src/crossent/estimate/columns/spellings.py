@@ -13,8 +13,10 @@ from crossent.stats.intervals import Floats
 from crossent.tables import Column
 from crossent.tables.buffers import to_numpy
 
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE = (
-    r"^(?P<day>\d{4}[-/.]\d\d?[-/.]\d\d?|(?:\d\d?[-. ]\w+[-. ]|\w+ \d\d?, )\d{4})"
+    r"^(?P<day>\d{4}(?:[-/.]\d\d?){1,2}|"
+    rf"(?:\d\d?\.\d\d?|(?:\d\d?[- ])?{_MONTH}|{_MONTH} \d\d?,?)[-. ]\d{{4}})"
     r"(?:[T ]+(?P<hours>\d\d?):(?P<minutes>\d\d)(?::(?P<seconds>\d\d(?:\.\d+)?))? ?(?P<half>[AP]M)?"
     r"(?:Z|UTC|(?P<sign>[-+])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?)?$"
 )
