@@ -41,6 +41,8 @@ def find_long_form(survey: Survey, truth_elsewhere: bool) -> LongForm | None:
         (column,) for column in table.columns if follows(names.ID, column)
     ]
     if options.class_column:
+        if "*" in options.class_column and not table.lookup(options.class_column):
+            return None
         column = table.find(options.class_column)
         if survey.head[column].is_nested or survey.head[column].texts()[0].startswith("["):
             return None

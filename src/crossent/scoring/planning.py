@@ -177,7 +177,7 @@ def _reader(survey: Survey, options: Options) -> tuple[Reader, Survey]:
 
 
 def _offer(survey: Survey, refused: Part) -> Message:
-    return choices(survey, other_readings(survey, refused.columns))
+    return choices(survey, other_readings(survey, refused))
 
 
 def _holds_probabilities(survey: Survey, part: Part) -> bool:

@@ -37,10 +37,17 @@ def test_a_continuous_outcome_is_pointed_to_the_log_likelihood():
 
 def test_a_coordinate_called_y_is_not_taken_for_soft_labels():
     data = {"y": NOISE, "goal": COIN.y, "prob": COIN.p[:, 1]}
-    assert refusal(data).endswith("label='goal', prob='prob'")
+    assert refusal(data).splitlines()[1] == "  label='goal', prob='prob'"
 
 
 def test_a_flag_for_each_value_is_pointed_to_multilabel():
     q = CASE.p**0.5
     flags = {name: (q[:, k] > NOISE) * 1 for k, name in enumerate("abc")}
     assert refusal(q, truth=flags).endswith("add multilabel=True")
+
+
+def test_the_classes_offered_for_odds_are_those_with_the_shortest():
+    odds = 1 / (1.01 * CASE.p).clip(max=0.999)
+    data = {"result": np.array([*"HDA"])[CASE.y]}
+    data |= {f"{side}_odds": odds[:, k] for k, side in enumerate(["home", "draw", "away"])}
+    assert refusal(data, odds=True).splitlines()[1].endswith("classes=['H', 'D', 'A']")

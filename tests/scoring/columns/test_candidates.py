@@ -12,7 +12,7 @@ SORTED = np.take_along_axis(CASE.p, RANKS, 1)
 
 
 @pytest.mark.parametrize("pick", ["predict", "prediction(churn)", "churn_PREDICTION"])
-def test_a_pick_under_its_usual_name_is_no_rival_to_the_truth(pick):
+def test_a_pick_under_its_usual_name_is_not_the_truth(pick):
     data = {pick: PICK, "p0": COIN.p[:, 0], "p1": COIN.p[:, 1], "churn": COIN.y}
     assert score(data).cross_entropy == COIN.loss
 
@@ -52,3 +52,27 @@ def test_a_ranking_beside_values_in_the_classes_order_does_not_name_them():
     assert score({"label": CASE.y, "top_labels": RANKS, "probs": CASE.p}).cross_entropy == CASE.loss
     ranking = {f"pred_label_{k}": np.array(ANIMALS)[RANKS[:, k]] for k in range(3)}
     assert score(CASE.frame("p_{}").assign(**ranking)).cross_entropy == CASE.loss
+
+
+def test_a_usual_picks_confidence_is_no_model_of_a_feature():
+    data = {"sex": np.array(["f", "m"])[np.arange(200) % 2], "survived": COIN.y}
+    data |= {"prediction_label": PICK, "prediction_score": CONFIDENCE}
+    assert score(data).cross_entropy == COIN.loss
+
+
+def test_a_score_that_the_pick_was_cut_from_is_no_confidence():
+    data = {"label": COIN.y, "prediction_label": PICK, "prediction_score": COIN.p[:, 1]}
+    assert score(data).cross_entropy == COIN.loss
+
+
+def test_a_pick_of_three_classes_is_named_as_the_cause_under_an_odd_truth():
+    data = {"pet": CASE.names, "prediction_label": np.array(ANIMALS)[CASE.p.argmax(1)]}
+    assert refusal(data | {"prediction_score": CASE.p.max(1)}).endswith("of every class")
+
+
+def test_multilabel_pairs_sets_and_not_their_single_columns():
+    y = (np.random.default_rng(0).random((200, 3)) < CASE.p) * 1
+    data = dict(zip("abc", y.T, strict=True))
+    data |= {f"{name}_prob": CASE.p[:, k] for k, name in enumerate("abc")}
+    loss = -np.log(np.where(y, CASE.p, 1 - CASE.p)).mean()
+    assert score(data, multilabel=True).cross_entropy == pytest.approx(loss)

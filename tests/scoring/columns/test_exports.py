@@ -10,7 +10,7 @@ from scoring.cases import ANIMALS, Case, command_refusal, refusal, simulate
 from crossent import score
 
 CASE = simulate()
-RIVAL = Case(CASE.y, simulate(seed=1).p)
+SECOND = Case(CASE.y, simulate(seed=1).p)
 COIN = simulate(classes=2)
 YES, OTHER = COIN.p[:, 1], simulate(classes=2, seed=1)
 IDS = np.arange(200)
@@ -125,7 +125,7 @@ def test_a_logit_that_first_appears_late_is_not_left_out(tmp_path, prefix):
 
 def test_another_models_probabilities_beside_this_ones_logits():
     model = {"label": CASE.y, "logits": list(np.log(CASE.p))}
-    assert score(model, against=RIVAL.p, logits=True).against.cross_entropy == RIVAL.loss
+    assert score(model, against=SECOND.p, logits=True).against.cross_entropy == SECOND.loss
     odds = {"label": COIN.y, "logit": np.log(YES / (1 - YES))}
     assert "both models" in refusal(odds, against={"prob": YES}, logits=True)
 
@@ -144,8 +144,8 @@ def test_names_beat_the_order_of_columns():
     )
     numbered = backwards(columns("p_{}", CASE.p, range(3)))
     assert score(numbered | {"label": list(one_hot)}).cross_entropy == CASE.loss
-    result = score(RIVAL.p, truth=CASE.names.tolist(), classes=",".join(ANIMALS), against=model)
-    assert (result.cross_entropy, result.against.cross_entropy) == (RIVAL.loss, CASE.loss)
+    result = score(SECOND.p, truth=CASE.names.tolist(), classes=",".join(ANIMALS), against=model)
+    assert (result.cross_entropy, result.against.cross_entropy) == (SECOND.loss, CASE.loss)
 
 
 def test_numbered_one_hot_columns_beside_the_long_form():

@@ -92,7 +92,7 @@ def test_a_truth_that_is_constant_or_empty_at_first_is_still_a_candidate(start):
     assert score(data, positive="spam").cross_entropy == pytest.approx(losses.mean())
 
 
-def test_a_second_model_that_starts_late_is_a_rival():
+def test_a_second_model_that_starts_late_is_another_reading():
     case = simulate(9000, 2)
     late = np.where(np.arange(9000) < 5000, np.nan, case.p[:, 1])
     assert "more than one way" in refusal({"label": case.y, "p": case.p[:, 1], "prob": late})

@@ -5,5 +5,6 @@
    model, and `pairing` matches their `classes`.
 3. A reading is taken if it is the only one, or the only one with conventional `names`. Otherwise
    the error lists the choices (`finding`). Its `layout` says how to read the rows.
-4. `evidence` from all the rows may then refuse a guessed reading. It never chooses one.
+4. `evidence` from all the rows may then refuse a guessed reading, or leave it in `doubt` beside
+   another. It never chooses one.
 """

@@ -4,51 +4,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from crossent.errors import CrossentError, Message, TableError, parameter
+from crossent.errors import Message, TableError, parameter
 from crossent.scoring.columns.candidates import is_sound
+from crossent.scoring.columns.evidence import fits
 from crossent.scoring.columns.layout import Layout, Part
 from crossent.scoring.columns.survey import Survey
-from crossent.scoring.metrics import as_distributions
-from crossent.scoring.reader import Reader
 from crossent.tables import listing
 
 MAX_CHOICES = 12
 
 
-def choices(survey: Survey, layouts: Sequence[Layout], is_cut: bool = False) -> Message:
+def choices(
+    survey: Survey, layouts: Sequence[Layout], is_cut: bool = False, by_names: bool = True
+) -> Message:
     """A line of options for each reading that can be scored, the likeliest first."""
     sound = {model: is_sound(survey, model) for model in {layout.model for layout in layouts}}
     layouts = [layout for layout in layouts if sound[layout.model]]
-    # Among readings of any merit the names come first. A perfect one is likely the model's pick.
-    skills = {layout: _skill(survey, layout) for layout in layouts}
-    layouts.sort(key=lambda each: (skills[each] <= 0, -sum(each.names), -skills[each]))
+    # Among readings of any merit, the names come first.
+    fit = dict(zip(layouts, fits(survey, layouts), strict=True))
+    layouts.sort(key=lambda each: (bool(each.needs), -fit[each].skill))
+    layouts.sort(key=lambda each: (fit[each].skill <= 0, -sum(each.names) * by_names))
     lines = ["\n  " + layout.typed(survey.table.columns) for layout in layouts[:MAX_CHOICES]]
     if lines and ((more := len(layouts) - len(lines)) or is_cut):
         lines.append(Message.of(f"\nThe list is cut: there are {'over ' * is_cut}{more:,} more."))
     return Message.of(*lines)
-
-
-def _skill(survey: Survey, layout: Layout) -> float:
-    """The share of the base rates' Brier score that a reading saves, in the sample."""
-    rows = survey.rows(layout.columns)
-    rows = type(rows)(rows.rows, {column: rows[column] for column in layout.columns})
-    reader = Reader(survey.table, layout, survey.options.logits, survey.options.multilabel)
-    try:
-        outcomes = reader.outcomes(rows)
-        q = reader.values(
-            rows if outcomes.has_outcome is None else rows.select(outcomes.has_outcome)
-        )
-    except CrossentError:
-        return -np.inf
-    y = as_distributions(outcomes.truth, q.shape[1])
-    with np.errstate(all="ignore"):
-        q = np.exp(q - q.max(axis=1, keepdims=True)) if reader.logits else q
-        q = 1 / q if survey.options.odds and (q > 1).any() else q
-        q = q / q.sum(axis=1, keepdims=True)
-        y, q = (each[~np.isnan(q).any(axis=1)] for each in (y, q))
-        if not len(y) or (len(y) >= 20 and (y.argmax(axis=1) == q.argmax(axis=1)).all()):
-            return 0.0
-        return float(np.nan_to_num(1 - np.square(y - q).sum() / np.square(y - y.mean(0)).sum()))
 
 
 def scale_advice(survey: Survey, model: Part) -> Message:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 
 import numpy as np
 
@@ -39,8 +40,9 @@ def model_name(survey: Survey, model: Part, cut: str | None = None) -> Name:
     if model.form == "named":
         return Name.USUAL
     if model.form == "pick":
-        conventions = f"{names.CONFIDENCE}|{names.SCORE}|{names.PROBABILITY}"
-        is_usual = is_pick(survey, model.keys[0]) and follows(conventions, model.name)
+        # The confidence in one of two picks is never under a half, unless its name insists.
+        insists = len(survey[model.keys[0]].labels) > 2 or follows("prediction score", model.name)
+        is_usual = _is_named_pick(survey, model) and (insists or is_high(survey, model))
         return Name.WEAK if is_usual else Name.ODD
     if cut is not None and (title := without(survey.title(model.name), cut)) is None:
         return Name.ODD
@@ -95,6 +97,7 @@ def model_candidates(survey: Survey) -> list[Part]:
         part.name
         for part in parts
         if part.form == "single"
+        and (_is_soft(survey, part.name) or not is_pick(survey, part.name))
         and (survey[part.name].is_numeric if free else _is_in_range(survey, part))
     ]
     singles = [part for part in parts if _could_be_model(survey, part)]
@@ -109,7 +112,7 @@ def is_whole(survey: Survey, part: Part) -> bool:
     """Whether a typical row sums to 1 or, of columns whose names share nothing, nearly all do."""
     gaps = np.sort(gaps_from_one(survey, part))
     share = 0.5 if part.form == "list" or stem(survey.titles(part.columns)) else 0.99
-    tolerance = 0.4 if survey.options.odds and survey[part.name].high > 1 else MAX_ROUNDING
+    tolerance = 0.4 if survey.scale(part) == "odds" else MAX_ROUNDING
     return bool(len(gaps) and gaps[int((len(gaps) - 1) * share)] <= tolerance + 1e-9)
 
 
@@ -124,10 +127,9 @@ def is_sound(survey: Survey, model: Part) -> bool:
 
 def gaps_from_one(survey: Survey, part: Part) -> np.ndarray:
     """How far from 1 some rows sum, up to 1."""
-    values = survey.values(part) / (100 if survey.is_percent(part.columns) else 1)
+    values, scale = survey.values(part), survey.scale(part)
     with np.errstate(all="ignore"):
-        if survey.options.odds and survey[part.name].high > 1:
-            values = 1 / values
+        values = 1 / values if scale == "odds" else values / (100 if scale else 1)
         return np.asarray(np.fmin(np.abs(values.sum(axis=1) - 1), 1))
 
 
@@ -143,26 +145,39 @@ def with_keys(survey: Survey, model: Part) -> Part | None:
         return None
     others = [c for c in survey.head.columns if c not in model.columns]
     if typed := survey.options.class_column:
-        return Part(model.columns, "named", (survey.table.find(typed),))
+        matched = tuple(column for column in others if fnmatchcase(column, typed))
+        return Part(model.columns, "named", matched or (survey.table.find(typed),))
     sets = [[c] for c in others] if model.form == "list" else _by_affix(others)
-    for keys in (each for each in sets if len(each) == len(model.columns)):
-        vouched = follows(names.CLASS_NAMES, stem(survey.titles(keys)))
-        evidence: tuple[bool, ...] = vouched, is_ranked(survey, model)
-        # Dummies and one-hot labels hold a 0 and a 1 too, beside a model that names its classes.
-        if all(survey[key].is_in_range for key in keys):
-            evidence = (all(evidence) and classes_of(survey.titles(model.columns)).yes is None,)
-        if any(evidence) and _are_keys(survey, keys, model):
-            return Part(model.columns, "named", tuple(keys))
+    for keys in (tuple(each) for each in sets if len(each) == len(model.columns)):
+        vouched = are_vouched(survey, model, keys)
+        are_flags = model.form == "columns" and all(survey[key].is_in_range for key in keys)
+        is_open = not (survey.options.classes or are_flags)
+        if (vouched or is_open) and _are_keys(survey, keys, model, same_labels=not vouched):
+            return Part(model.columns, "named", keys)
     return None
 
 
-def _are_keys(survey: Survey, columns: Sequence[str], model: Part) -> bool:
+def are_vouched(survey: Survey, model: Part, keys: Sequence[str]) -> bool:
+    """Whether an option, their names or ranked values say that `keys` name a model's classes."""
+    if survey.options.class_column:
+        return True
+    is_named = follows(names.CLASS_NAMES, stem(survey.titles(keys)))
+    ranked = is_ranked(survey, survey.part(model.columns))
+    # Dummies and one-hot labels hold a 0 and a 1 too, beside a model that names its classes.
+    if all(survey[key].is_in_range for key in keys):
+        return is_named and ranked and classes_of(survey.titles(model.columns)).yes is None
+    return is_named or ranked
+
+
+def _are_keys(survey: Survey, columns: Sequence[str], model: Part, same_labels: bool) -> bool:
     """Whether some columns hold a different label for each of a model's values, in most rows."""
     head = survey.head.slice(0, 100)
     try:
         rows, labels = items(head, columns)
         pairs = [*zip(rows.tolist(), labels.texts(), strict=True)]
     except TableError:
+        return False
+    if same_labels and len({label for _, label in pairs if label}) != survey.width(model):
         return False
     sizes = np.bincount([row for row, label in {*pairs} if label], minlength=1)
     is_full = sizes.any() and np.mean(sizes[sizes > 0] == survey.width(model)) > 0.5
@@ -219,19 +234,39 @@ def _could_be_model(survey: Survey, part: Part) -> bool:
 
 
 def _picks(survey: Survey, parts: Sequence[Part]) -> Iterator[Part]:
-    """The confidence in one of two picks is never under a half, unless its name insists."""
+    """A pick and a confidence under their usual names, or any two labels with a high value."""
     keys = [c for c in survey.models if survey[c].labels and not survey[c].fractions]
     named = [column for column in keys if is_pick(survey, column)]
     for part in parts:
         if part.form != "single" or survey.options.logits or not _is_in_range(survey, part):
             continue
-        is_high = survey[part.name].low >= (50 if survey.is_percent(part.columns) else 0.5)
-        for column in (c for c in (keys if is_high else named) if c != part.name):
-            pick, size = Part(part.columns, "pick", (column,)), len(survey[column].labels)
-            usual = column in named and model_name(survey, pick)
-            insists = size > 2 or follows("prediction score", part.name)
-            if (is_high and (usual or size == 2)) or (usual and insists):
+        high = is_high(survey, part)
+        for column in (c for c in (keys if high else named) if c != part.name):
+            pick = Part(part.columns, "pick", (column,))
+            is_named = _is_named_pick(survey, pick)
+            if (high and len(survey[column].labels) == 2) or (
+                is_named and (high or not _is_cut_from(survey, column, part.name))
+            ):
                 yield pick
+
+
+def _is_cut_from(survey: Survey, pick: str, column: str) -> bool:
+    """Whether one of two picks is made above some value, which is then that one's probability."""
+    rows = survey.rows([pick, column])
+    picks, values = np.array(rows[pick].texts()), rows[column].try_numbers()[0]
+    groups = (values[(picks == label) & ~np.isnan(values)] for label in survey[pick].labels)
+    spans = sorted((each.min(), each.max()) for each in groups if len(each))
+    return len(spans) == 2 and spans[0][1] <= spans[1][0]
+
+
+def _is_named_pick(survey: Survey, pick: Part) -> bool:
+    conventions = f"{names.CONFIDENCE}|{names.SCORE}|{names.PROBABILITY}"
+    return follows(conventions, pick.name) and is_pick(survey, pick.keys[0])
+
+
+def is_high(survey: Survey, part: Part) -> bool:
+    """Whether a column is never under a half."""
+    return survey[part.name].low >= (50 if survey.is_percent(part.columns) else 0.5)
 
 
 def _sets(survey: Survey, numeric: list[str]) -> list[Part]:

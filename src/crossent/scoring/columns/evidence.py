@@ -1,19 +1,23 @@
 """Rule 4: sums over all the rows, by which a guessed reading may be refused but never chosen."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from math import inf, log, sqrt
+from typing import NamedTuple
 
 import numpy as np
 
-from crossent.errors import LabelError, Message, TableError, parameter
+from crossent.errors import CrossentError, LabelError, Message, TableError, parameter
 from crossent.scoring.columns import names
 from crossent.scoring.columns.layout import Layout, Part
 from crossent.scoring.columns.names import Name
+from crossent.scoring.columns.survey import Survey, scan
 from crossent.scoring.metrics import as_distributions, probabilities_of
-from crossent.scoring.reader import Forecast, Truth
+from crossent.scoring.options import Options
+from crossent.scoring.reader import Forecast, Reader, Truth
 from crossent.stats.intervals import Floats
 from crossent.stats.mergeable import NamedSums
+from crossent.tables import Batch
 
 MIN_ROWS = 30
 # A model says something about the truth if they correlate this well, or so many standard errors
@@ -49,6 +53,20 @@ class Evidence:
             min(self.least_of_yes, other.least_of_yes),
             max(self.most_of_no, other.most_of_no),
         )
+
+
+class Fit(NamedTuple):
+    """How well a model predicts a truth. The defaults are those of a reading that cannot be right.
+
+    Attributes:
+        skill: The share of the base rates' Brier score that the model saves.
+        errors: How many standard errors their covariance lies from 0.
+        informs: Whether the model says something about the truth.
+    """
+
+    skill: float = -inf
+    errors: float = 0.0
+    informs: bool = False
 
 
 def gather(layout: Layout, truth: Truth, forecast: Forecast) -> Evidence:
@@ -109,72 +127,133 @@ def _is_separated(evidence: Evidence) -> bool:
     return evidence.most_of_no <= evidence.least_of_yes + 1e-12
 
 
+def fits(survey: Survey, layouts: Sequence[Layout], *, whole: bool = False) -> list[Fit]:
+    """The fit of each reading in the sample or, at the cost of a pass, in the `whole` table."""
+    options = replace(survey.options, where=survey.options.where.on(survey.table))
+    readers = [
+        Reader(survey.table, replace(each, scale=survey.scale(each.model)), options.logits)
+        for each in layouts
+    ]
+    if whole:
+        columns = [*{c for each in layouts for c in each.columns}, *options.where.columns]
+        parts = scan(survey.table, _try_readers, columns, readers, options)
+        found = [sum(each, Evidence()) for each in zip(*parts, strict=True)]
+    else:
+        found = [_try_reader(survey.rows(each.layout.columns), each) for each in readers]
+    return [
+        Fit()
+        if "unreadable" in each.sums or not each.sums or _mix_up(layout, each)
+        else _fit(each.sums)
+        for layout, each in zip(layouts, found, strict=True)
+    ]
+
+
+def _try_readers(
+    batches: Iterable[Batch], readers: Sequence[Reader], options: Options
+) -> list[Evidence]:
+    totals = [Evidence()] * len(readers)
+    for batch in filter(len, map(options.where.select, batches)):
+        totals = [a + _try_reader(batch, b) for a, b in zip(totals, readers, strict=True)]
+    return totals
+
+
+def _try_reader(batch: Batch, reader: Reader) -> Evidence:
+    """The evidence of the rows that have an outcome and a forecast, which are not checked."""
+    batch = Batch(batch.rows, {column: batch[column] for column in reader.layout.columns})
+    try:
+        outcomes = reader.outcomes(batch)
+        has_outcome = outcomes.has_outcome
+        q = reader.values(batch if has_outcome is None else batch.select(has_outcome))
+    except CrossentError:
+        return Evidence(NamedSums(unreadable=1))
+    with np.errstate(all="ignore"):
+        q = np.exp(q - q.max(axis=1, keepdims=True)) if reader.logits else q
+        q = 1 / q if reader.layout.scale == "odds" else q
+        q = q / q.sum(axis=1, keepdims=True)
+    kept = (q >= 0).all(axis=1)
+    return _gather(outcomes.truth[kept], Forecast(q[kept], False)) if kept.any() else Evidence()
+
+
+def _means(sums: NamedSums) -> list[Floats]:
+    return [sums[name] / sums["rows"] for name in ("y", "q", "yy", "yq", "qq")]
+
+
+def _fit(sums: NamedSums) -> Fit:
+    y, q, yy, yq, qq = _means(sums)
+    y_variance, q_variance = (yy - y * y).clip(0), (qq - q * q).clip(0)
+    covariance = (yq - y * q).sum()
+    correlation = covariance / sqrt(y_variance.sum() * q_variance.sum() + 1e-18)
+    variance = y_variance @ q_variance * len(y) / max(len(y) - 1, 1)
+    errors = covariance * sqrt(sums["rows"] / (variance + 1e-18))
+    skill = 1 - (yy - 2 * yq + qq).sum() / (y_variance.sum() + 1e-18)
+    return Fit(skill, errors, correlation >= _MIN_CORRELATION or errors >= _MIN_ERRORS)
+
+
 def check(layout: Layout, evidence: Evidence, others: Callable[[Part], Message]) -> None:
     """Raise if the rows refuse a reading. `others` offers the readings without a refused part."""
     _check_from_zero(layout, evidence.sums)
-    if evidence.sums.get("rows", 0) >= MIN_ROWS and (found := _cause(layout, evidence)):
-        part, cause, is_plausible = found
-        offered = others(part)
-        advice = Message.of("\nOther readings:", offered) if offered else ""
-        if is_plausible:
-            advice = Message.of(" If this reading is right, add:\n  ", layout.typed(), advice)
-        else:
-            named = parameter("label") + " and " + parameter("prob")
-            advice = Message.of(" Columns that ", named, " name are scored as typed.", advice)
-        raise TableError(cause + "." + advice)
+    if evidence.sums.get("rows", 0) < MIN_ROWS:
+        return
+    mix_up = _mix_up(layout, evidence)
+    if not (found := mix_up or _no_relation(layout, evidence.sums)):
+        return
+    part, cause = found
+    advice = Message.of("\nOther readings:", offered) if (offered := others(part)) else ""
+    is_plausible = not mix_up and _fit(evidence.sums).errors >= _PLAUSIBLE_ERRORS
+    if is_plausible or layout.model.form == "pick":
+        advice = Message.of(" If this reading is right, add:\n  ", layout.typed(), advice)
+    else:
+        named = parameter("label") + " and " + parameter("prob")
+        advice = Message.of(" Columns that ", named, " name are scored as typed.", advice)
+    raise TableError(cause + "." + advice)
 
 
-def _cause(layout: Layout, evidence: Evidence) -> tuple[Part, str, bool] | None:
-    """The part that the rows refuse, why, and whether the reading may be right all the same."""
+def _mix_up(layout: Layout, evidence: Evidence) -> tuple[Part, str] | None:
+    """A guessed part that the rows show to be something else, and what that is."""
     truth, model, rows = layout.truth, layout.model, evidence.sums["rows"]
-    y, q, yy, yq, qq = (evidence.sums[name] / rows for name in ("y", "q", "yy", "yq", "qq"))
-    y_variance, q_variance = (yy - y * y).clip(0), (qq - q * q).clip(0)
-    covariance, varies = (yq - y * q).sum(), q_variance.sum() > 1e-12
-    correlation = covariance / sqrt(y_variance.sum() * q_variance.sum() + 1e-18)
-    errors = covariance * sqrt(rows / (y_variance @ q_variance * len(y) / (len(y) - 1) + 1e-18))
-    has_skill = (yy - 2 * yq + qq).sum() < y_variance.sum()
-    informs = correlation >= _MIN_CORRELATION or errors >= _MIN_ERRORS
-    # The classes that are forecast far more often than they happen.
-    inflated = varies & (q - y > 3 * np.sqrt((y_variance + q_variance) / rows))
-
+    y, q, yy, yq, qq = _means(evidence.sums)
+    varies = (qq - q * q).sum() > 1e-12
     # A good model may get a few dozen rows right, if it was sure of them.
     is_enough = rows * (1 - y.max()) >= 5 and (rows >= 100 or rows * (1 - qq.sum()) >= 8)
     could_be_pick = layout.names[0] < Name.TYPED and varies and (yy == y).all()
     if could_be_pick and is_enough and _is_separated(evidence):
         at = "" if len(y) > 2 else f", at a threshold of {_threshold(evidence):g}"
-        cause = f"{truth} is the model's own pick{at}, in all {rows:,} rows, so not the truth"
-        return truth, cause, False
-    if layout.names[1] < Name.TYPED and model.form == "single" and inflated[1]:
-        is_hit = names.follows(names.CORRECT, truth.name)
-        if evidence.least >= 0.5 and not is_hit:
-            cause = f"{model} is never under a half, so it looks like the confidence in a pick"
-            return model, cause, False
+        return truth, f"{truth} is the model's own pick{at}, in all {rows:,} rows, so not the truth"
+    if layout.names[1] == Name.TYPED:
+        return None
+    # The classes that are forecast far more often than they happen.
+    inflated = varies & (q - y > 3 * np.sqrt((yy - y * y + qq - q * q).clip(0) / rows))
+    if model.form == "single" and inflated[1] and not names.follows(names.CORRECT, truth.name):
+        if evidence.least >= 0.5:
+            cause = "is never under a half, so it looks like the confidence in a pick"
+            return model, f"{model} {cause}"
         where_not = (q[1] - yq[1]) / max(y[0], 1e-12)
-        if min(where_not, q[1]) > 0.55 and not (informs or is_hit):
+        if min(where_not, q[1]) > 0.55 and not _fit(evidence.sums).informs:
             cause = f"{model} is high whichever outcome happened, so it looks like the probability"
-            return model, f"{cause} of the true class, or of {layout.classes.names[0]}", False
-    is_ranked = model.form in ("columns", "list") and not evidence.sums["unranked"]
-    if layout.names[1] < Name.TYPED and is_ranked and inflated[0]:
-        cause = f"the values of {model} are ranked within each row, so their classes vary"
-        return model, cause, False
-    ours, theirs = layout.names
+            return model, f"{cause} of the true class, or of {layout.classes.names[0]}"
+    if model.form in ("columns", "list") and not evidence.sums["unranked"] and inflated[0]:
+        return model, f"the values of {model} are ranked within each row, so their classes vary"
+    return None
+
+
+def _no_relation(layout: Layout, sums: NamedSums) -> tuple[Part, str] | None:
+    """The part with the weaker name, if a name is no convention and the model does not fit."""
+    truth, model, (ours, theirs), fit = layout.truth, layout.model, layout.names, _fit(sums)
     # A continuous `y` or `target` may be any measurement.
-    if ours == Name.USUAL and model.form == "single" and (y - yy).sum() > 0.1:
+    is_continuous = (sums["y"] - sums["yy"]).sum() > 0.1 * sums["rows"]
+    if ours == Name.USUAL and model.form == "single" and is_continuous:
         ours = Name.WEAK
     needs_skill = min(ours, theirs) == Name.ODD and (
         model.form == "single" or not layout.classes.are_words
     )
-    if min(ours, theirs) < Name.USUAL and not (informs and (has_skill or not needs_skill)):
-        part, role = (truth, "the truth") if ours < theirs else (model, "a model")
-        fault = (
-            "is predicted no better than its base rates by"
-            if informs
-            else "has next to nothing to do with"
-        )
-        role = "a truth with its model" if ours == theirs else role
-        cause = f"no column looks like {role}: {truth} {fault} {model}"
-        return part, cause, bool(errors >= _PLAUSIBLE_ERRORS)
-    return None
+    if min(ours, theirs) >= Name.USUAL or (fit.informs and (fit.skill > 0 or not needs_skill)):
+        return None
+    part, role = (truth, "the truth") if ours < theirs else (model, "a model")
+    role = "a truth with its model" if ours == theirs else role
+    fault = "has next to nothing to do with"
+    if fit.informs:
+        fault = "is predicted no better than its base rates by"
+    return part, f"no column looks like {role}: {truth} {fault} {model}"
 
 
 def _threshold(evidence: Evidence) -> float:

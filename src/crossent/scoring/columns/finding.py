@@ -1,6 +1,6 @@
 """Rules 1 to 3: list a table's readings, and take the one that is typed, alone or conventional."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
@@ -10,7 +10,9 @@ from crossent.errors import CrossentError, TableError
 from crossent.scoring.columns import names
 from crossent.scoring.columns.advice import choices, no_reading, scale_advice
 from crossent.scoring.columns.candidates import (
+    are_vouched,
     gaps_from_one,
+    is_high,
     is_sound,
     model_candidates,
     model_name,
@@ -19,8 +21,9 @@ from crossent.scoring.columns.candidates import (
     with_keys,
 )
 from crossent.scoring.columns.classes import Classes
+from crossent.scoring.columns.doubt import FEATURE_LIKE, guessed_from, is_in_doubt
 from crossent.scoring.columns.evidence import MIN_ROWS
-from crossent.scoring.columns.layout import Layout, Part
+from crossent.scoring.columns.layout import Layout, Part, pattern
 from crossent.scoring.columns.names import Name, follows, stem, without
 from crossent.scoring.columns.pairing import pair
 from crossent.scoring.columns.survey import Survey, scan
@@ -29,6 +32,7 @@ from crossent.tables import fold, listing
 
 # Pairs of a truth and a model are tried in the order of their names, and only this many.
 MAX_PAIRS = 3000
+_AMBIGUOUS = "can be read in more than one way"
 _ANY_CONVENTION = f"{names.TRUTH}|{names.PROBABILITY}|{names.LOGIT}"
 
 
@@ -52,12 +56,17 @@ def find_layout(survey: Survey) -> tuple[Layout, Survey]:
         model = Part((survey.table.find(options.log_likelihood),), "likelihood")
         return Layout(Part((), "likelihood"), model, Classes(())), survey
     survey = narrowed(survey)
-    layout = _take(survey, list_readings(survey)) if _may_settle(survey) else None
+    layout = _take(survey, readings := list_readings(survey)) if _may_settle(survey) else None
     if layout is None or not _is_settled(survey, layout):
         survey = completed(survey)
-        readings = list_readings(survey)
-        if (layout := _take(survey, readings)) is None:
-            raise _refusal(survey, readings)
+        layout = _take(survey, readings := list_readings(survey))
+    if layout is None:
+        raise _refusal(survey, readings)
+    if is_in_doubt(survey, layout, _without_other_jobs(survey, readings.layouts)):
+        offered = choices(survey, readings.layouts, readings.is_cut, by_names=False)
+        raise TableError(f"{survey.table.name} {_AMBIGUOUS}. Add one of:" + offered)
+    if guessed_from(names.EVERYDAY, survey, layout)[0]:  # The rows may still refuse it.
+        layout = replace(layout, names=(min(layout.names[0], Name.WEAK), layout.names[1]))
     return _with_scale(survey, layout), survey
 
 
@@ -101,6 +110,8 @@ def _candidates(survey: Survey) -> tuple[dict[Part, Name], dict[Part, Name]]:
         truths = {survey.part(survey.truths): Name.TYPED}
     else:
         truths = {part: truth_name(survey, part) for part in truth_candidates(survey)}
+    if options.multilabel:
+        truths = {p: name for p, name in truths.items() if p.form != "single"} or truths
     if options.pick:
         return truths, {Part((columns[1],), "pick", (columns[0],)): Name.TYPED}
     if not options.prob:
@@ -129,19 +140,17 @@ def list_readings(survey: Survey) -> Readings:
             layouts += [_with_names(survey, each) for each in pair(survey, start)]
         except CrossentError as error:
             overlap = len({*start.columns}) < len(start.columns) and min(start.names) < Name.TYPED
-            misfits += [(start, error)] if max(start.names) >= Name.USUAL and not overlap else []
+            misfits += [(start, error)] if _usual_parts(start) and not overlap else []
     layouts = _without_fragments(survey, layouts)
     used = {column for layout in layouts for column in layout.columns}
     # A misfit counts where a column with a usual name would otherwise go unused.
-    misfits = [
-        (start, error)
-        for start, error in misfits
-        if any(
-            name >= Name.USUAL and used.isdisjoint(part.columns)
-            for part, name in zip((start.truth, start.model), start.names, strict=True)
-        )
-    ]
+    misfits = [m for m in misfits if any(used.isdisjoint(p.columns) for p in _usual_parts(m[0]))]
     return Readings(layouts, misfits, models, is_cut=next(pairs, None) is not None)
+
+
+def _usual_parts(layout: Layout) -> list[Part]:
+    parts = zip((layout.truth, layout.model), layout.names, strict=True)
+    return [part for part, name in parts if name >= Name.USUAL or (name and part.form == "pick")]
 
 
 def _classes_in_rows(survey: Survey, model: Part) -> Classes:
@@ -156,6 +165,8 @@ def _with_names(survey: Survey, layout: Layout) -> Layout:
     """Add the conventions that relate two names: `x_outcome`, `x_prob`, `p_cat`, plain `cat`."""
     (ours, theirs), truth, model = layout.names, layout.truth, layout.model
     outcomes, forecasts = survey.titles(truth.columns), survey.titles(model.columns)
+    if model.form == "named" and model.keys and not are_vouched(survey, model, model.keys):
+        return replace(layout, names=(ours, Name.ODD), needs=("class_column", pattern(model.keys)))
     if (
         [*map(without, outcomes, forecasts)] == ["outcome"] * len(forecasts)
         or (survey.separate and outcomes == forecasts)
@@ -201,7 +212,10 @@ def _without_fragments(survey: Survey, layouts: list[Layout]) -> list[Layout]:
 
 def _is_likely_confidence(survey: Survey, picks: list[Layout]) -> bool:
     """Under odd names, a few values over a half are no sign of a confidence."""
-    return any(pick.names[1] or survey[pick.model.name].filled >= 20 for pick in picks)
+    return any(
+        pick.names[1] or (is_high(survey, pick.model) and survey[pick.model.name].filled >= 20)
+        for pick in picks
+    )
 
 
 def _covers(whole: Layout, piece: Layout) -> bool:
@@ -216,31 +230,30 @@ def _covers(whole: Layout, piece: Layout) -> bool:
         theirs.columns,
     ):
         return False
+    if ours.form == "pick" and whole.names[1] and theirs == Part(ours.columns, "single"):
+        return True
     same_truth = whole.truth == piece.truth or (
         whole.names[0] >= Name.USUAL and piece.truth.name in whole.truth.columns
     )
     return same_truth and theirs.name in ours.columns and not ours.form == theirs.form == "pick"
 
 
-def _beats(layout: Layout, rival: Layout) -> bool:
-    """Whether a reading's names are no worse than a rival's, and better where the two differ."""
-    differs = layout.truth != rival.truth, layout.model != rival.model
-    sides = [*zip(layout.names, rival.names, differs, strict=True)]
-    return all(a >= b for a, b, _ in sides) and any(a > b and other for a, b, other in sides)
+def _beats(layout: Layout, other: Layout) -> bool:
+    """Whether a reading's names are no worse than another's, and better where the two differ."""
+    differs = layout.truth != other.truth, layout.model != other.model
+    sides = [*zip(layout.names, other.names, differs, strict=True)]
+    return all(a >= b for a, b, _ in sides) and any(a > b and differ for a, b, differ in sides)
 
 
 def _take(survey: Survey, readings: Readings) -> Layout | None:
     """Rule 3. How well a reading scores plays no part."""
-    layouts = [
-        each for each in readings.layouts if not _has_other_job(survey, each)
-    ] or readings.layouts
-    if not layouts:
+    if not (layouts := _without_other_jobs(survey, readings.layouts)):
         return None
     best = max(layouts, key=lambda layout: sum(layout.names))
-    rivals = [each for each in layouts if each is not best and not _beats(best, each)]
-    if rivals and not any(is_sound(survey, each.model) for each in (best, *rivals)):
+    ties = [each for each in layouts if each is not best and not _beats(best, each)]
+    if ties and not any(is_sound(survey, each.model) for each in (best, *ties)):
         # None can be scored. Reading the nearest gives an error that names the row and the cause.
-        return min((best, *rivals), key=partial(_distance, survey))
+        return min((best, *ties), key=partial(_distance, survey))
     passed_over = any(
         ours < theirs
         for misfit, _ in readings.misfits
@@ -248,7 +261,7 @@ def _take(survey: Survey, readings: Readings) -> Layout | None:
         if theirs >= Name.USUAL
     )
     is_sure = not readings.is_cut or min(best.names) >= Name.USUAL
-    return best if is_sure and not (rivals or passed_over or best.needs) else None
+    return best if is_sure and not (ties or passed_over or best.needs) else None
 
 
 def _distance(survey: Survey, layout: Layout) -> tuple[int, float]:
@@ -257,15 +270,11 @@ def _distance(survey: Survey, layout: Layout) -> tuple[int, float]:
     return -named, gaps_from_one(survey, layout.model).sum()
 
 
-def _has_other_job(survey: Survey, layout: Layout) -> bool:
-    """Whether an unnamed truth was typed for `by` or the like, with the rows to check another."""
-    typed = survey.options.reserved
-    truth = layout.truth.name
-    return (
-        not layout.names[0]
-        and truth in map(survey.table.lookup, typed)
-        and survey[truth].filled >= MIN_ROWS
-    )
+def _without_other_jobs(survey: Survey, layouts: list[Layout]) -> list[Layout]:
+    """Drop an unnamed truth that was typed for `by` or the like, given rows to check another."""
+    typed = {*map(survey.table.lookup, survey.options.reserved)}
+    busy = {column for column in typed if column and survey[column].filled >= MIN_ROWS}
+    return [each for each in layouts if each.names[0] or each.truth.name not in busy] or layouts
 
 
 def _has_convention(survey: Survey, column: str) -> bool:
@@ -281,8 +290,9 @@ def _may_settle(survey: Survey) -> bool:
 def _is_settled(survey: Survey, layout: Layout) -> bool:
     """Whether no later row could change a reading, so that the first rows are enough.
 
-    Under usual names only another such name could rival it, while that column has few values.
-    Under odd names any column could, until it has more values than there are classes.
+    Under usual names only a column that is constant so far could, and only if it has such a name
+    or a name is feature-like. Under odd names any column could, until it has more values
+    than there are classes.
     """
     truth, model = survey[layout.truth.name], layout.model
     if model.form == "pick" or any("%" in title for title in survey.titles(model.columns)):
@@ -296,20 +306,17 @@ def _is_settled(survey: Survey, layout: Layout) -> bool:
         return has_all and all(len(survey[column].labels) > width for column in others)
     # No sum would show that a logit is missing, so any column that is empty so far may be one.
     late = {c for c in others if survey.options.logits and not survey[c].filled}
-    named = [column for column in others if column in late or _has_convention(survey, column)]
+    is_open = any(guessed_from(FEATURE_LIKE, survey, layout))
+    named = [c for c in others if is_open or c in late or _has_convention(survey, c)]
     return all(len(survey[column].labels) > 1 or survey[column].width for column in named)
 
 
 def _with_scale(survey: Survey, layout: Layout) -> Layout:
-    columns = layout.model.columns
-    if survey.options.odds and any(survey[column].high > 1 for column in columns):
-        if layout.model.form == "single":
-            raise TableError(
-                f"the margin in {layout.model} is unknown without every outcome's odds"
-            )
-        return replace(layout, scale="odds")
-    if not survey.is_percent(columns):
-        return layout
+    columns, scale = layout.model.columns, survey.scale(layout.model)
+    if scale == "odds" and layout.model.form == "single":
+        raise TableError(f"the margin in {layout.model} is unknown without every outcome's odds")
+    if scale != "percent":
+        return replace(layout, scale=scale)
     highs = [item for column in columns for item in survey[column].highs.items()]
     large = {file for file, high in highs if high > 1}
     if small := {file for file, high in highs if high > 0} - large:
@@ -333,16 +340,15 @@ def _refusal(survey: Survey, readings: Readings) -> CrossentError:
         return type(error)(error.message + ".\nOr add one of:" + offered) if offered else error
     if not offered:
         return no_reading(survey, has_model=bool(readings.models))
-    problem = "can be read in more than one way. Add one of:"
+    problem = f"{_AMBIGUOUS}. Add one of:"
     if len(layouts) == 1:
         problem = "has names that leave its reading open. Add:"
     elif len(several_models(survey, readings)) > 1:
-        problem = (
-            "can be read in more than one way (crossent compare ranks its models). Add one of:"
-        )
-    for model, name in readings.models.items():
-        if name == Name.USUAL and model.form == "columns" and (hint := scale_advice(survey, model)):
-            offered += f"\n{model} do not sum to 1" + hint
+        problem = f"{_AMBIGUOUS} (crossent compare ranks its models). Add one of:"
+    sets = (m for m, name in readings.models.items() if name == Name.USUAL and m.form == "columns")
+    widest = max(sets, key=survey.width, default=None)
+    if widest and (hint := scale_advice(survey, widest)):
+        offered += f"\n{widest} do not sum to 1" + hint
     return TableError(f"{survey.table.name} {problem}" + offered)
 
 
@@ -356,11 +362,10 @@ def several_models(survey: Survey, readings: Readings) -> list[Layout]:
     return sorted(sound, key=lambda each: survey.models.index(each.model.name)) if is_clear else []
 
 
-def other_readings(survey: Survey, columns: Collection[str]) -> list[Layout]:
-    """The readings that do not give their old role to the truth's or the model's `columns`."""
-    layouts = list_readings(completed(survey)).layouts
-    return [
-        each
-        for each in layouts
-        if each.truth.columns != columns and (each.model.keys or each.model.columns != columns)
-    ]
+def other_readings(survey: Survey, refused: Part) -> list[Layout]:
+    """The readings without a part. A confidence that is never under a half is no model either."""
+    survey = completed(survey)
+    gone = [refused]
+    if refused.form == "pick" and is_high(survey, refused):
+        gone.append(Part(refused.columns, "single"))
+    return [x for x in list_readings(survey).layouts if x.truth != refused and x.model not in gone]

@@ -9,6 +9,7 @@ from crossent.scoring.columns.classes import Classes, shared_start
 from crossent.scoring.columns.names import Name
 
 Form = Literal["single", "columns", "list", "named", "pick", "likelihood"]
+Scale = Literal["percent", "odds"]
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Layout:
     classes: Classes
     names: tuple[Name, Name] = (Name.TYPED, Name.TYPED)
     needs: tuple[str, str | tuple[str, ...]] | None = None
-    scale: Literal["percent", "odds"] | None = None
+    scale: Scale | None = None
     from_zero: bool = False
 
     @property
@@ -82,6 +83,12 @@ class Layout:
         *first, last = values.items()
         start = (parameter(k, v, python=f"{k}={v!r},") + " " for k, v in first)
         return Message.of(*start, parameter(*last))
+
+
+def pattern(columns: tuple[str, ...]) -> str:
+    """What some columns start and end with, such as `option_*`. One column is its own pattern."""
+    end = shared_start([column[::-1] for column in columns])[::-1]
+    return f"{shared_start(columns)}*{end}" if len(columns) > 1 else columns[0]
 
 
 def _selection(part: Part, among: tuple[str, ...]) -> str | list[str]:

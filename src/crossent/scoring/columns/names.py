@@ -15,6 +15,13 @@ class Name(IntEnum):
     TYPED = 3
 
 
+# Features bear these two kinds of name too, so the rows must not bear out another reading.
+# The field's short terms give way to one that fits better, and everyday words to any that fits.
+SHORT = r"y|targets?|outcomes?|actuals?|obs|true|gt|p"
+EVERYDAY = (
+    r"class(es)?|results?|(result|outcome) \d|answers?|observed|gold|resolution|teacher|student"
+    r"|pr|chance|forecast|scores?|output"
+)
 TRUTH = (
     r"((ground|gold|true|actual|observed|real|correct|y) ?)?(labels?|class(es)?|targets?|outcomes?"
     r"|truth|y|true|actuals?|obs|observed|gold|results?|answers?|gt|resolution|teacher)"

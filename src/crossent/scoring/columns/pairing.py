@@ -149,7 +149,8 @@ def _order_that_fits(survey: Survey, start: Layout, order: tuple[str, ...]) -> t
         values = values_of(rows, model)
     except TableError:
         return order
-    texts, values = np.array(rows[start.truth.name].texts()), np.nan_to_num(values.clip(-50, 50))
+    values = 1 / values.clip(1) if survey.scale(model) == "odds" else values.clip(-50, 50)
+    texts, values = np.array(rows[start.truth.name].texts()), np.nan_to_num(values)
     means = [values[texts == name].sum(axis=0) / max(np.sum(texts == name), 1) for name in order]
     found = tuple(order[index] for index in np.argmax(means, axis=0))
     return found if len(set(found)) == len(order) else order
@@ -200,7 +201,8 @@ def _two_outcomes(survey: Survey, start: Layout) -> Classes:
 
 
 def _too_many(survey: Survey, start: Layout, labels: Mapping[str, int]) -> LabelError:
-    held = f"{survey.title(start.truth.name)!r} holds more than two labels ({listing(labels, 5)})"
+    column = max([start.truth.name, *start.model.keys], key=lambda c: len(survey[c].labels))
+    held = f"{survey.title(column)!r} holds more than two labels ({listing(labels, 5)})"
     if survey[start.truth.name].fractions:
         advice = ". To score a model of a continuous outcome, give its log-density with "
         return LabelError(held + advice + parameter("log_likelihood"))

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from crossent.errors import TableError
 from crossent.literals import is_missing, parse_number
-from crossent.scoring.columns.layout import Part
+from crossent.scoring.columns.layout import Part, Scale
 from crossent.scoring.options import Options
 from crossent.stats.intervals import Floats
 from crossent.tables import Batch, Column, Table
@@ -85,7 +85,7 @@ class Profile:
 
     @property
     def is_in_range(self) -> bool:
-        """Whether the cells lie from 0 to 1. A few bad ones must not hand the role to a rival."""
+        """Whether the cells lie from 0 to 1. A few bad ones must not disqualify a column."""
         return self.inside > 0 and self.filled - self.inside <= max(1, self.filled // 100)
 
 
@@ -206,6 +206,12 @@ class Survey:
         except TableError:
             return np.empty((0, max(self.width(part), 1)))
         return values[~np.isnan(values).any(axis=1)]
+
+    def scale(self, model: Part) -> Scale | None:
+        """What a model's values are, where they are neither probabilities nor logits."""
+        if self.options.odds and any(self[column].high > 1 for column in model.columns):
+            return "odds"
+        return "percent" if self.is_percent(model.columns) else None
 
     def is_percent(self, columns: Sequence[str]) -> bool:
         """Whether columns hold bare percentages. A sheet keeps 80% as 0.8 under the same header."""
