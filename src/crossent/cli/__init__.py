@@ -66,7 +66,8 @@ def _overview(
     """Cross-entropy: how surprised a model is, and how much of that is its own fault."""
 
 
-def _app() -> typer.Typer:
+def _app(first_argument: str | None = None) -> typer.Typer:
+    """The command, with only the subcommand that is named, if one is: each takes time to build."""
     app = typer.Typer(
         callback=_overview,
         no_args_is_help=True,
@@ -75,7 +76,7 @@ def _app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    for name in COMMANDS:
+    for name in [first_argument] if first_argument in COMMANDS else COMMANDS:
         command = getattr(importlib.import_module(f"crossent.cli.{name}"), name)
         settings = {"ignore_unknown_options": name in TAKE_NUMBERS}
         app.command(cls=_Command, context_settings=settings)(command)
@@ -130,7 +131,7 @@ def main(args: Sequence[str] | None = None) -> None:
     logging.getLogger("distributed.client").disabled = True
     try:
         with _unwinding_on_signals():
-            _app()(args, prog_name="crossent")
+            _app(*(sys.argv[1:] if args is None else args)[:1])(args, prog_name="crossent")
     except (CrossentError, OSError) as error:
         text = error.message.spelled(as_option) if isinstance(error, CrossentError) else str(error)
         print(*map(visible, text.split("\n")), sep="\n", file=sys.stderr)

@@ -276,7 +276,7 @@ def _to_text(cells: pa.Array) -> pa.Array:
         text = from_texts(["" if cell is None else str(cell) for cell in cells.to_pylist()])
     if text.null_count:
         text = pc.coalesce(text, from_texts([""])[0])
-    if pa.types.is_integer(cells.type):
+    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
         return text
     text = pc.utf8_trim_whitespace(text)
     if (text_bytes(text)[0] == ord(".")).any():

@@ -240,9 +240,11 @@ def _survey(batches: Iterator[Batch], select: Callable[[Batch], Batch]) -> Surve
     total: Surveyed = {}, Batch(np.empty(0, np.int64), {})
     for batch in filter(len, map(select, batches)):
         profiles = {name: Profile.of(column) for name, column in batch.columns.items()}
-        drawn = _draw(batch).columns.items()
-        texts = {name: replace(c, cells=c.text()) for name, c in drawn if not c.is_nested}
-        total = _merge(total, (profiles, Batch(_draw(Batch(batch.rows, {})).rows, texts)))
+        # Only the rows that will stay in the sample are worth turning into text.
+        staying = _draw(Batch(np.concatenate([total[1].rows, batch.rows]), {})).rows
+        drawn = batch.select(np.isin(batch.rows, staying))
+        texts = {k: replace(c, cells=c.text()) for k, c in drawn.columns.items() if not c.is_nested}
+        total = _merge(total, (profiles, Batch(drawn.rows, texts)))
     return total
 
 
