@@ -63,3 +63,9 @@ def test_a_malformed_line_of_a_large_file_is_refused_on_opening_it(tmp_path, lin
     usual = '{"p": 0.5}\n' * 60_000
     with pytest.raises(TableError, match=r"(?i)malformed JSON.*\b6000[12]\b"):
         open_table(saved(tmp_path, f"{usual}{line}\n{usual}"))
+
+
+def test_a_repeated_key_is_named_without_the_advice_of_duckdb(tmp_path):
+    path = saved(tmp_path, '{"p": 0.5}\n' * 200_000 + '{"p": 0.5, "p": 0.1}')
+    with pytest.raises(TableError, match=r'line 200001: .* duplicate key "p"$'):
+        open_table(path).texts("p")

@@ -67,6 +67,7 @@ def _open(threads: int, memory: str, folder: str) -> "DuckDBPyConnection":
         config={
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
+            "enable_external_file_cache": False,
             "memory_limit": memory,
             "temp_directory": folder,
             "threads": threads,
@@ -82,6 +83,9 @@ def _session(name: str, database: "DuckDBPyConnection") -> Iterator["DuckDBPyCon
         session.execute("SET enable_progress_bar = false")
         try:
             yield session
-        except duckdb.Error as error:
+        except (duckdb.Error, OSError) as error:
+            # An error that DuckDB meets while it streams comes as an OSError without a number.
+            if getattr(error, "errno", None):
+                raise
             reason = re.sub(r'^[\w ]+ Error: | in file ".*?"', "", str(error).splitlines()[0])
             raise TableError(f"cannot read {name}: {reason.strip()}") from error
