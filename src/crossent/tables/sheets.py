@@ -27,6 +27,9 @@ def read_workbook(name: str, path: Path) -> Table:
     top, left = sheets[title].start
 
     def text(cell: Any, row: int, column: int) -> str:
+        if isinstance(cell, float):
+            # A sheet stores every number as a float, and shows a whole one without its point.
+            return str(cell).removesuffix(".0")
         if not isinstance(cell, calamine.CellError):
             return str(cell)
         if cell.type == calamine.CellErrorType.NA:
@@ -54,7 +57,6 @@ def read_workbook(name: str, path: Path) -> Table:
             f"row {len(data)} of {name}", header, data[-1], [row[0] for row in data[:-1]]
         )
     columns = [from_texts([row[position] for row in data]) for position in range(len(header))]
-    header = [cell.removesuffix(".0") if cell[:-2].isdigit() else cell for cell in header]
     return from_arrow(name, header, lambda positions: [[columns[p] for p in positions]])
 
 
