@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 import numpy as np
 import pyarrow.compute as pc
@@ -41,7 +42,7 @@ def find_long_form(survey: Survey, truth_elsewhere: bool) -> LongForm | None:
         (column,) for column in table.columns if follows(names.ID, column)
     ]
     if options.class_column:
-        if "*" in options.class_column and not table.lookup(options.class_column):
+        if sum(fnmatchcase(column, options.class_column) for column in table.columns) > 1:
             return None
         column = table.find(options.class_column)
         if survey.head[column].is_nested or survey.head[column].texts()[0].startswith("["):

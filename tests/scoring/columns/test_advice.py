@@ -51,3 +51,15 @@ def test_the_classes_offered_for_odds_are_those_with_the_shortest():
     data = {"result": np.array([*"HDA"])[CASE.y]}
     data |= {f"{side}_odds": odds[:, k] for k, side in enumerate(["home", "draw", "away"])}
     assert refusal(data, odds=True).splitlines()[1].endswith("classes=['H', 'D', 'A']")
+
+
+def test_the_chance_of_the_other_outcome_is_pointed_to_positive():
+    data = {"home_win": COIN.y, "p_away": COIN.p[:, 0]}
+    assert "add positive='0'" in refusal(data)
+    assert score(data, positive=0).cross_entropy == COIN.loss
+
+
+def test_multilabel_on_one_label_is_refused():
+    assert refusal({"a": COIN.y, "a_prob": COIN.p[:, 1]}, multilabel=True).endswith(
+        "multilabel=True"
+    )

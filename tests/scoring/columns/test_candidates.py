@@ -76,3 +76,10 @@ def test_multilabel_pairs_sets_and_not_their_single_columns():
     data |= {f"{name}_prob": CASE.p[:, k] for k, name in enumerate("abc")}
     loss = -np.log(np.where(y, CASE.p, 1 - CASE.p)).mean()
     assert score(data, multilabel=True).cross_entropy == pytest.approx(loss)
+
+
+def test_odds_beside_those_of_another_market():
+    data = {"FTR": np.array([*"HDA"])[CASE.y]}
+    data |= {f"B365{side}": 1 / CASE.p[:, k] for k, side in enumerate("HDA")}
+    data |= {"B365>2.5": 1 / COIN.p[:, 0], "B365<2.5": 1 / COIN.p[:, 1]}
+    assert score(data, odds=True).cross_entropy == CASE.loss

@@ -41,6 +41,12 @@ def test_an_everyday_word_is_taken_beside_unrelated_columns_and_copies():
     assert score(data).cross_entropy == COIN.loss
 
 
+def test_void_outcomes_do_not_hand_the_truths_role_to_a_feature():
+    status = np.where(NOISE < 0.05, "CANCEL", np.array(["NO", "YES"])[COIN.y])
+    data = {"class": RELATED_FLAG, "status": status, "prob": YES}
+    assert offered(refusal(data))[0] == {"label": "status", "prob": "prob"}
+
+
 def test_an_everyday_word_alone_is_refused_if_the_model_says_nothing_about_it():
     assert "no column looks like the truth" in refusal({"class": FLAG, "prob": YES})
 

@@ -302,6 +302,7 @@ def _sets(survey: Survey, numeric: list[str]) -> list[Part]:
 def _runs(survey: Survey, columns: list[str]) -> Iterator[list[str]]:
     """From each column on, the run of neighbours whose sum is nearest to 1."""
     if 2 < len(columns) <= _MAX_RUN and len(values := survey.values(survey.part(columns))[:200]):
+        values = 1 / values.clip(0.5) if survey.options.odds else values
         for start in range(len(columns) - 1):
             gaps = np.abs(values[:, start:].clip(0, 2).cumsum(axis=1) - 1).mean(axis=0)
             yield columns[start : start + 1 + int(gaps.argmin())]

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from crossent.errors import CrossentError, LabelError, Message, TableError, parameter
+from crossent.literals import parse_number
 from crossent.scoring.columns import names
+from crossent.scoring.columns.classes import is_continuous
 from crossent.scoring.columns.layout import Layout, Part
 from crossent.scoring.columns.names import Name
 from crossent.scoring.columns.survey import Survey, scan
@@ -161,6 +163,8 @@ def _try_reader(batch: Batch, reader: Reader) -> Evidence:
     """The evidence of the rows that have an outcome and a forecast, which are not checked."""
     batch = Batch(batch.rows, {column: batch[column] for column in reader.layout.columns})
     try:
+        if not len(batch := _without_void(batch, reader.layout)):
+            return Evidence()
         outcomes = reader.outcomes(batch)
         has_outcome = outcomes.has_outcome
         q = reader.values(batch if has_outcome is None else batch.select(has_outcome))
@@ -172,6 +176,15 @@ def _try_reader(batch: Batch, reader: Reader) -> Evidence:
         q = q / q.sum(axis=1, keepdims=True)
     kept = (q >= 0).all(axis=1)
     return _gather(outcomes.truth[kept], Forecast(q[kept], False)) if kept.any() else Evidence()
+
+
+def _without_void(batch: Batch, layout: Layout) -> Batch:
+    """The rows whose label is a class or a number. A word such as CANCEL refutes no reading."""
+    if layout.truth.form != "single" or is_continuous(column := batch[layout.truth.name]):
+        return batch
+    labels = column.labels()
+    known = [layout.classes.index(x) >= 0 or parse_number(x) is not None for x in labels.names]
+    return batch if all(known) else batch.select(np.array(known)[labels.codes])
 
 
 def _means(sums: NamedSums) -> list[Floats]:
@@ -230,7 +243,7 @@ def _mix_up(layout: Layout, evidence: Evidence) -> tuple[Part, str] | None:
         where_not = (q[1] - yq[1]) / max(y[0], 1e-12)
         if min(where_not, q[1]) > 0.55 and not _fit(evidence.sums).informs:
             cause = f"{model} is high whichever outcome happened, so it looks like the probability"
-            return model, f"{cause} of the true class, or of {layout.classes.names[0]}"
+            return model, f"{cause} of the true class" + _or_the_other(layout)
     if model.form in ("columns", "list") and not evidence.sums["unranked"] and inflated[0]:
         return model, f"the values of {model} are ranked within each row, so their classes vary"
     return None
@@ -240,20 +253,29 @@ def _no_relation(layout: Layout, sums: NamedSums) -> tuple[Part, str] | None:
     """The part with the weaker name, if a name is no convention and the model does not fit."""
     truth, model, (ours, theirs), fit = layout.truth, layout.model, layout.names, _fit(sums)
     # A continuous `y` or `target` may be any measurement.
-    is_continuous = (sums["y"] - sums["yy"]).sum() > 0.1 * sums["rows"]
-    if ours == Name.USUAL and model.form == "single" and is_continuous:
+    is_soft = (sums["y"] - sums["yy"]).sum() > 0.1 * sums["rows"]
+    if ours == Name.USUAL and model.form == "single" and is_soft:
         ours = Name.WEAK
     needs_skill = min(ours, theirs) == Name.ODD and (
         model.form == "single" or not layout.classes.are_words
     )
     if min(ours, theirs) >= Name.USUAL or (fit.informs and (fit.skill > 0 or not needs_skill)):
         return None
+    if model.form == "single" and fit.errors <= -_MIN_ERRORS:
+        return model, f"{model} is lower where {truth} is {layout.outcome}" + _or_the_other(layout)
     part, role = (truth, "the truth") if ours < theirs else (model, "a model")
     role = "a truth with its model" if ours == theirs else role
     fault = "has next to nothing to do with"
     if fit.informs:
         fault = "is predicted no better than its base rates by"
     return part, f"no column looks like {role}: {truth} {fault} {model}"
+
+
+def _or_the_other(layout: Layout) -> Message:
+    other = layout.classes.names[0]
+    return f". If it is the chance that {layout.truth} is {other}, add " + parameter(
+        "positive", other
+    )
 
 
 def _threshold(evidence: Evidence) -> float:

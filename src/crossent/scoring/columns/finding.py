@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from itertools import islice, product
 
-from crossent.errors import CrossentError, TableError
+from crossent.errors import CrossentError, TableError, parameter
 from crossent.scoring.columns import names
 from crossent.scoring.columns.advice import choices, no_reading, scale_advice
 from crossent.scoring.columns.candidates import (
@@ -62,6 +62,8 @@ def find_layout(survey: Survey) -> tuple[Layout, Survey]:
         layout = _take(survey, readings := list_readings(survey))
     if layout is None:
         raise _refusal(survey, readings)
+    if options.multilabel and layout.model.form == "single":
+        raise TableError(f"{layout.model} is of one label. Drop " + parameter("multilabel", True))
     if is_in_doubt(survey, layout, _without_other_jobs(survey, readings.layouts)):
         offered = choices(survey, readings.layouts, readings.is_cut, by_names=False)
         raise TableError(f"{survey.table.name} {_AMBIGUOUS}. Add one of:" + offered)
