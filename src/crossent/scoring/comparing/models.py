@@ -6,13 +6,8 @@ from dataclasses import replace
 from crossent.errors import TableError, parameter
 from crossent.scoring.columns import names
 from crossent.scoring.columns.candidates import is_whole
-from crossent.scoring.columns.finding import (
-    completed,
-    expand,
-    list_readings,
-    narrowed,
-    several_models,
-)
+from crossent.scoring.columns.finding import completed, expand, narrowed, several_models
+from crossent.scoring.columns.readings import list_readings
 from crossent.scoring.job import Job, Stacking
 from crossent.scoring.options import Options
 from crossent.scoring.planning import plan, prepare
