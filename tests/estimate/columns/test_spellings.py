@@ -68,3 +68,14 @@ def test_a_comma_that_could_mark_decimals_gets_a_warning():
     assert keys(["1,200", "0,5"]) == keys([1.2, 0.5])
     assert "read as a thousands separator" in str(crossent.columns({"a": ["1,200", "15"]}))
     assert "thousands" not in str(crossent.columns({"a": ["1,200", "1,200.5"]}))
+
+
+def test_booleans_equal_ones_and_zeros_and_keep_their_names():
+    assert keys([True, False, None]) == keys(["TRUE", "False", ""]) == keys([1, 0, None])
+    (found,) = crossent.columns({"x": [True, False] * 50}, {"x": [1] * 100}).columns
+    assert (found.kind, {move.value for move in found.moves}) == ("booleans", {"true", "false"})
+
+
+def test_what_only_resembles_a_number_or_a_date_stays_apart():
+    cells = ["2024-13-45", "2024-02-30", "2024-01-01", "$", "1,2,3", "1.2.3", "9" * 400, "8" * 400]
+    assert crossent.columns({"x": cells * 5}).columns[0].distinct == len(cells)

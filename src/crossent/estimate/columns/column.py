@@ -34,7 +34,7 @@ class ColumnSummary:
 
     Attributes:
         name: The column's name.
-        kind: `numbers`, `dates`, `text`, two of those joined by `and`, `id` or `empty`.
+        kind: `numbers`, `dates` or `booleans`, perhaps with ` and text`; `text`; `id`; or `empty`.
         distinct: The number of different values, missing ones aside.
         exact: Whether `distinct` was counted, and not estimated.
         missing: The share of the rows that have no value.

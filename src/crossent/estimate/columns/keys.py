@@ -11,15 +11,14 @@ from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from crossent import literals
 from crossent.estimate.columns.spellings import DATE, matches, plain_days, spelled_numbers
 from crossent.estimate.special import Integers
 from crossent.stats.intervals import Floats
-from crossent.tables import Column, DictionaryEncoded
+from crossent.tables import Column
 from crossent.tables.buffers import from_numpy, from_texts, text_bytes
-from crossent.tables.columns import plain_numbers
+from crossent.tables.columns import hash_texts, plain_numbers
 
 MISSING = 0x7FF4 << 48
 FIRST_TEXT = 0x7FF8 << 48
@@ -31,9 +30,9 @@ MAX_INTEGER = 2.0**53
 HASHED = (1 << 24) - 1
 _PROBE = 256
 _FIRST_COMBINING_BYTE = 0xCC
-_MAY_BE_NUMBER = rf"(?i)^([^a-df-z]*|.{{1,4}}|[-+−]?infinity)$|{DATE}"
+_MAY_BE_NUMBER = rf"(?i)^([^a-df-z]*|.{{1,4}}|false|[-+−]?infinity)$|{DATE}"
+_TYPES = {"float32": pa.float32(), "booleans": pa.bool_()}
 _STARTS_MONTH = np.isin(np.arange(256), list(b"JFMASOND"))
-_BOOLEANS = ("True", "TRUE", "False", "FALSE")
 
 
 class Keys(NamedTuple):
@@ -42,7 +41,7 @@ class Keys(NamedTuple):
     Attributes:
         whole: Whether the numbers are all integers.
         texts: The texts and long integers, whose keys are `text_keys`.
-        traits: Any of `float32`, `dates`, and `thousands` if 1,234 was all that showed a comma.
+        traits: Any of `float32`, `booleans`, `dates`, and `thousands` if 1,234 was a guess.
     """
 
     keys: Integers
@@ -54,10 +53,10 @@ class Keys(NamedTuple):
 
 def read_keys(column: Column) -> Keys:
     """The keys of a column's cells, which are the same in any format."""
-    traits = {"float32"} if column.cells.type == pa.float32() else set()
+    traits = {trait for trait, kind in _TYPES.items() if column.cells.type == kind}
     if (numbers := plain_days(column.cells)) is not None:
         traits.add("dates")
-    elif not pa.types.is_boolean(column.cells.type):
+    else:
         numbers = _plain(column.cells)
     if numbers is not None and not _is_too_long(column, numbers).any():
         keys = keys_of(numbers)
@@ -74,16 +73,17 @@ def read_keys(column: Column) -> Keys:
         candidates = replace(distinct, cells=distinct.cells.take(from_numpy(likely)))
         numbers[likely], is_text[likely], traits = spelled_numbers(candidates)
         is_long[likely] = _is_too_long(candidates, numbers[likely])
+    is_text |= is_long & np.isinf(numbers)
     is_named = is_text | is_long
     texts = distinct.cells if is_named.all() else distinct.cells.filter(from_numpy(is_named))
     texts = _normalised(texts)
-    hashes = (DictionaryEncoded(likely[:0], texts).hashes() >> np.uint64(25)).view(np.int64)
+    hashes = (hash_texts(texts) >> np.uint64(25)).view(np.int64)
     # The last 12 bits stay clear, as those of a small integer do.
     keys = text_keys = hashes << 12 | FIRST_TEXT
     if not is_text.all():
         keys = keys_of(numbers).copy()
         long_keys = keys[is_named] & ~HASHED | hashes & HASHED
-        keys[is_named] = text_keys = np.where(is_long[is_named], long_keys, text_keys)
+        keys[is_named] = text_keys = np.where(is_text[is_named], text_keys, long_keys)
         numbers = numbers if codes is None else numbers[codes]
     keys = keys if codes is None else keys[codes]
     return Keys(
@@ -109,7 +109,7 @@ def _likely_numbers(texts: pa.Array) -> Integers:
     """The places of the texts that may be numbers, dates or gaps. This is quicker than parsing."""
     first, lengths = _first_bytes(texts)
     letter = first | 0x20
-    is_word = (lengths > 4) & (letter >= ord("a")) & (letter <= ord("z")) & (letter != ord("i"))
+    is_word = (lengths > 5) & (letter >= ord("a")) & (letter <= ord("z")) & (letter != ord("i"))
     others = np.flatnonzero(~is_word | _STARTS_MONTH[first])
     return np.extract(matches(texts.take(from_numpy(others)), _MAY_BE_NUMBER), others)
 
@@ -155,12 +155,8 @@ def _is_too_long(column: Column, numbers: Floats) -> np.ndarray:
 
 
 def _normalised(texts: pa.Array) -> pa.Array:
-    """Texts with composed accents, ASCII for full-width forms, and one spelling of booleans."""
-    data, bounds = text_bytes(texts)
-    if data.max(initial=0) >= _FIRST_COMBINING_BYTE:
-        composed = (normalize("NFC", text) for text in texts.to_pylist())
-        texts = from_texts([text.translate(literals.FULL_WIDTH) for text in composed])
-        bounds = text_bytes(texts)[1]
-    if not (np.diff(bounds) >> 1 == 2).any():  # No text has 4 or 5 letters.
+    """Texts with composed accents, and ASCII for full-width forms."""
+    if text_bytes(texts)[0].max(initial=0) < _FIRST_COMBINING_BYTE:
         return texts
-    return pc.if_else(pc.is_in(texts, from_texts(_BOOLEANS)), pc.ascii_lower(texts), texts)
+    composed = (normalize("NFC", text) for text in texts.to_pylist())
+    return from_texts([text.translate(literals.FULL_WIDTH) for text in composed])

@@ -1,4 +1,4 @@
-"""Cells with an order that `Column.numbers` does not read: dates, and amounts such as $1,200."""
+"""Cells that stand for numbers beyond `Column.numbers`: dates, booleans and amounts like $1,200."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -22,7 +22,7 @@ DATE = (
 )
 _EPOCH = date(1970, 1, 1)
 _MICROSECONDS = 86_400e6
-_DECORATION = r"^([-+−]?)[$€£¥] ?|[ \x{a0}]?[$€£¥]$"
+_CURRENCY = r"^([-+−]?)[$€£¥] ?(-?\d)|(\d)[ \x{a0}]?[$€£¥]$"
 _GROUPED = r"^[-+−]?[1-9]\d{{0,2}}({}\d{{3}})+({}\d+)?$"
 _SPACES = r"[ '’\x{a0}\x{202f}]"
 
@@ -41,7 +41,7 @@ def plain_days(cells: pa.Array) -> Floats | None:
 
 def spelled_numbers(column: Column) -> tuple[Floats, np.ndarray, set[str]]:
     """Texts as numbers or NaN, which of them are neither numbers nor gaps, and their traits."""
-    texts, traits = pc.replace_substring_regex(column.cells, _DECORATION, r"\1"), set()
+    texts, traits = pc.replace_substring_regex(column.cells, _CURRENCY, r"\1\2\3"), set()
     # A comma that cannot group thousands shows that commas mark decimals.
     by_commas = matches(texts, _GROUPED.format(",", r"\."))
     is_decimal = (matches(texts, r"^[-+−]?[\d. ]+,\d+ ?%?$") & ~by_commas).any()
@@ -55,9 +55,12 @@ def spelled_numbers(column: Column) -> tuple[Floats, np.ndarray, set[str]]:
     numbers, unreadable = replace(column, cells=texts).try_numbers()
     if unreadable is None:
         return numbers, np.zeros(len(numbers), bool), traits
-    if (is_date := ~np.isnan(days := _days(texts))).any():
-        traits.add("dates")
-    return np.where(is_date, days, numbers), unreadable & ~is_date, traits
+    booleans = np.where(matches(texts, "(?i)^(true|false)$"), matches(texts, "(?i)^t"), np.nan)
+    for trait, values in (("dates", _days(texts)), ("booleans", booleans)):
+        if (is_read := ~np.isnan(values)).any():
+            numbers, unreadable = np.where(is_read, values, numbers), unreadable & ~is_read
+            traits.add(trait)
+    return numbers, unreadable, traits
 
 
 def _days(texts: pa.Array) -> Floats:

@@ -42,7 +42,7 @@ class Values:
     Attributes:
         names: The texts, by key. There are none if texts were pooled.
         ends: For each number that stands for a range, the last number in that range.
-        kind: `numbers`, or `dates` if the numbers count the days since 1970.
+        kind: `numbers`, `booleans`, or `dates` if the numbers count the days since 1970.
     """
 
     keys: Integers
@@ -66,7 +66,8 @@ class Values:
             variable = replace(variable, is_discrete=False)
         else:
             names = {key: name for each in sketches for key, name in each.sample.names.items()}
-        kind = "dates" if any("dates" in each.traits for each in sketches) else "numbers"
+        traits = frozenset[str]().union(*(each.traits for each in sketches))
+        kind = min(traits & {"booleans", "dates"}, default="numbers")
         values = cls(keys, variable, names, variable.numbers, kind)
         return values, [keys.searchsorted(each) for each in cells], counts
 
@@ -89,6 +90,8 @@ class Values:
         ends = (self.variable.numbers[code], self.ends[code])
         if key in self.names and ends[0] == ends[1]:
             return self.names[key]
+        if self.kind == "booleans" and ends in ((0, 0), (1, 1)):
+            return "true" if ends[0] else "false"
         return " to ".join(dict.fromkeys(map(_date if self.kind == "dates" else _plain, ends)))
 
 
