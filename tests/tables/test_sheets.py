@@ -37,8 +37,3 @@ def test_a_row_that_is_not_available_is_missing_and_not_gone(tmp_path):
 def test_a_repeated_header_is_not_data(tmp_path):
     rows = [["label", "p"], ["cat", 0.25], ["label", "p"], ["dog", 0.5], ["café", 1]]
     assert contents(workbook(tmp_path, rows)) == COLUMNS
-
-
-def test_a_whole_number_reads_as_the_sheet_shows_it(tmp_path):
-    table = open_table(workbook(tmp_path, [["id", 2024], [10, 0.5], [200, 1.0], ["3.0", 0.25]]))
-    assert (table.texts("id"), table.texts("2024")) == (["10", "200", "3.0"], ["0.5", "1", "0.25"])

@@ -1,13 +1,12 @@
-"""The generalised Jensen–Shannon divergence and its gradient, against mpmath and TRL."""
+"""The generalised Jensen–Shannon divergence and its gradient, against mpmath and PyTorch."""
 
 from math import inf, log
 
 import mpmath
 import pytest
 import torch
-import torch.nn.functional as F
 from torch.testing import assert_close
-from training import assert_same, js, labels, random, with_gradients
+from training import assert_same, js, random, with_gradients
 
 import crossent
 from crossent import Logits
@@ -94,22 +93,4 @@ def test_the_measure_has_the_fused_gradient(backend, logits, monkeypatch):
         lambda h, w: crossent.js_divergence(other.softmax(-1), logits(h, w)),
         lambda h, w: js(other, h @ w.T, 0.5),
         *tensors[:2],
-    )
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(("beta", "temperature"), [(0.1, 1), (0.5, 2), (0.9, 0.7)])
-def test_it_is_trls_times_the_square_of_the_temperature(beta, temperature):
-    trl = pytest.importorskip("trl.experimental.gkd").GKDTrainer.generalized_jsd_loss
-    teacher, target = random(2, 6, 50, dtype=torch.float32), labels(50, 2, 6)
-    options = {"beta": beta, "temperature": temperature}
-    assert_same(
-        lambda h, w: distillation_loss(
-            Head(h, w), teacher=teacher, target=target, hard_weight=0, direction="js", **options
-        ),
-        lambda h, w: temperature**2 * trl(F.linear(h, w), teacher, target, **options),
-        random(2, 6, 4, dtype=torch.float32),
-        random(50, 4, dtype=torch.float32),
-        rtol=1e-4,
-        atol=1e-6,
     )

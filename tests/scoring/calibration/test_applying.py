@@ -88,6 +88,12 @@ def test_parquet_keeps_its_types_nesting_and_index():
     pd.testing.assert_frame_equal(new.drop(columns="extra"), THREE(old).drop(columns="extra"))
 
 
+def test_a_sheets_whole_numbers_gain_no_point(tmp_path):
+    pd.DataFrame({"id": [10, 200], "code": ["3.0", "4"], "p": 0.5}).to_excel("x.xlsx", index=False)
+    printed("recalibrate", "x.xlsx", "--with", "two.json", "-o", "y.csv")
+    assert (tmp_path / "y.csv").read_text() == "id,code,p\n10,3.0,0.5\n200,4,0.5\n"
+
+
 def test_json_lines_keep_their_types(tmp_path):
     records = [{"n": 2**70, "in": {"p": 0.9, "s": "1"}, "ok": True}, {"n": 1, "in": {"p": None}}]
     text = "".join(json.dumps(record) + "\n" for record in records)

@@ -7,16 +7,17 @@ import datasets
 import pytest
 import tokenizers
 import torch
+import torch.nn.functional as F
 import transformers
 import trl
 from causal_models import VOCABULARY, tiny
 from stack import CLOSE
 from torch.testing import assert_close
-from training import labels
+from training import assert_same, labels, random
 from world import Watch
 
 from crossent import CrossentError
-from crossent.torch import patch
+from crossent.torch import Head, distillation_loss, patch
 
 ROWS = labels(VOCABULARY - 3, 32, 24, ignored=0) + 3
 TEXTS = [" ".join(map(str, row[: 24 - number % 5].tolist())) for number, row in enumerate(ROWS)]
@@ -129,3 +130,23 @@ def test_grpo_agrees_with_trl_and_trl_takes_a_patched_model(tmp_path, monkeypatc
     grpo_loss = example("grpo", monkeypatch).grpo_loss
     loss = grpo_loss(model, other_weights(), advantages, *batch, old=old)
     assert_close(with_gradients(loss, model), expected, **CLOSE)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("beta", "temperature"), [(0.1, 1), (0.5, 2), (0.9, 0.7)])
+def test_js_is_trls_times_the_square_of_the_temperature(beta, temperature):
+    from trl.experimental.gkd import GKDTrainer
+
+    theirs = GKDTrainer.generalized_jsd_loss
+    teacher, target = random(2, 6, 50, dtype=torch.float32), labels(50, 2, 6)
+    options = {"beta": beta, "temperature": temperature}
+    assert_same(
+        lambda h, w: distillation_loss(
+            Head(h, w), teacher=teacher, target=target, hard_weight=0, direction="js", **options
+        ),
+        lambda h, w: temperature**2 * theirs(F.linear(h, w), teacher, target, **options),
+        random(2, 6, 4, dtype=torch.float32),
+        random(50, 4, dtype=torch.float32),
+        rtol=1e-4,
+        atol=1e-6,
+    )
