@@ -1,6 +1,6 @@
 """Rule 4: sums over all the rows, by which a guessed reading may be refused but never chosen."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf, log, sqrt
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from crossent.scoring.options import Options
 from crossent.scoring.reader import Forecast, Reader, Truth
 from crossent.stats.intervals import Floats
 from crossent.stats.mergeable import NamedSums
-from crossent.tables import Batch
+from crossent.tables import Batch, Table
 
 MIN_ROWS = 30
 # A model says something about the truth if they correlate this well, or so many standard errors
@@ -132,8 +132,10 @@ def _is_separated(evidence: Evidence) -> bool:
 def fits(survey: Survey, layouts: Sequence[Layout], *, whole: bool = False) -> list[Fit]:
     """The fit of each reading in the sample or, at the cost of a pass, in the `whole` table."""
     options = replace(survey.options, where=survey.options.where.on(survey.table))
+    # A table's own reader cannot be sent to workers, and these are handed their batches.
+    table = Table(survey.table.name, survey.table.columns, read=_no_batches)
     readers = [
-        Reader(survey.table, replace(each, scale=survey.scale(each.model)), options.logits)
+        Reader(table, replace(each, scale=survey.scale(each.model)), options.logits)
         for each in layouts
     ]
     if whole:
@@ -148,6 +150,10 @@ def fits(survey: Survey, layouts: Sequence[Layout], *, whole: bool = False) -> l
         else _fit(each.sums)
         for layout, each in zip(layouts, found, strict=True)
     ]
+
+
+def _no_batches(_: Sequence[str]) -> Iterator[Batch]:
+    return iter(())
 
 
 def _try_readers(
