@@ -43,6 +43,16 @@ class Message(str):
     def __radd__(self, other: str) -> "Message":
         return Message.of(other, self)
 
+    def renamed(self, old: str, new: str) -> "Message":
+        """The message with one parameter in place of another."""
+
+        def rename(part: str | Parameter) -> str | Parameter:
+            if not isinstance(part, Parameter) or part.name != old:
+                return part
+            return part._replace(name=new, python=part.python and part.python.replace(old, new, 1))
+
+        return Message.of(*map(rename, self.parts))
+
     def spelled(self, spell: Callable[[Parameter], str]) -> str:
         """The text, with each parameter as `spell` writes it."""
         return "".join(spell(part) if isinstance(part, Parameter) else part for part in self.parts)

@@ -8,7 +8,7 @@ from scipy import stats
 from scoring.cases import ANIMALS, command_refusal, refusal, report, simulate
 from sklearn.metrics import log_loss
 
-from crossent import score
+from crossent import compare, score
 
 CASE, COIN = simulate(), simulate(classes=2)
 YES, RANDOM, IDS = COIN.p[:, 1], np.random.default_rng(3), np.arange(200)
@@ -180,3 +180,27 @@ def test_masked_outcomes_are_unscored_and_masked_forecasts_are_missing():
     result = score(labels, q, skip_missing=True)
     assert counts(result) == (185, 10, 0, 5)
     assert result.cross_entropy == pytest.approx(CASE.losses[10:195].mean())
+
+
+def test_the_advice_for_a_second_table_of_two_models_leads_to_its_figure():
+    ours = {"label": [1, 0, 1, 1], "prob": [0.6, 0.3, 0.5, 0.9]}
+    theirs = {"old": [0.7, 0.2, 0.6, 0.8], "new": [0.5, 0.4, 0.9, 0.7]}
+    assert "label='label', against_prob='new'" in refusal(ours, against=theirs)
+    gap = log_loss(ours["label"], ours["prob"]) - log_loss(ours["label"], theirs["new"])
+    found = score(ours, against=theirs, label="label", against_prob="new")
+    assert found.against.difference == pytest.approx(gap)
+    for tables in (
+        [ours, theirs | {"label": ours["label"]}],
+        [theirs | {"label": ours["label"]}, ours],
+    ):
+        ranking = compare(tables, label="label", prob="new")
+        assert ranking.models[1].difference == pytest.approx(abs(gap))
+
+
+def test_ids_beside_a_model_are_no_truth():
+    assert "truth='FILE'" in refusal({"id": [1, 2, 3, 4], "prob": [0.6, 0.3, 0.5, 0.9]})
+
+
+def test_lists_of_the_labels_that_apply_are_named_as_such():
+    table = {"labels": [[0, 2], [1], []], "probs": [[0.8, 0.1, 0.6]] * 3}
+    assert "a 0 or 1 for each of the 3 labels" in refusal(table, multilabel=True)

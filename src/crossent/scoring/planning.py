@@ -57,15 +57,19 @@ def plan(
     *,
     tables: Sequence[Table] = (),
     columns: Sequence[tuple[str, ...]] = (),
+    are_equals: bool = False,
 ) -> Job:
     """Align the tables and find their columns.
 
-    Further models are in other `tables`, or else in other `columns` of `data`.
+    Further models are in other `tables`, or else in other `columns` of `data`. If the tables
+    `are_equals`, `prob` applies to whichever have those columns. If not, it is for `data`.
     """
+    is_elsewhere = are_equals and any(_if_present(each, options.prob) for each in tables)
+    own_prob = _if_present(data, options.prob) if is_elsewhere else options.prob
     # In another file, the other model's columns may have the same names as this one's.
     others = tuple(name for each in columns for name in each)
     survey, long_form, excluded, missing = prepare(
-        data, truth, replace(options, against_prob=others)
+        data, truth, replace(options, prob=own_prob, against_prob=others)
     )
     table, own = survey.table, survey.options
     reader, found = _reader(survey, own)
@@ -89,7 +93,12 @@ def plan(
         taken = () if own.log_likelihood else reader.layout.model.columns
         other = _other_model(job, survey, replace(theirs, against_prob=taken))
         job = replace(job, models=(*job.models, replace(other, absent_rows=missing)))
-    job = _with_tables(job, tables, replace(options, id=own.id), survey)
+    try:
+        job = _with_tables(job, tables, replace(options, id=own.id), survey)
+    except CrossentError as error:
+        if are_equals:
+            raise
+        raise type(error)(error.message.renamed("prob", "against_prob")) from None
     if options.odds and not any(each.reader.layout.scale == "odds" for each in job.models):
         problem = f" takes decimal odds, but {reader.layout.model} is never over 1"
         raise CrossentError(parameter("odds", True) + problem)

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from crossent.errors import LabelError, TableError, parameter
+from crossent.errors import CrossentError, LabelError, TableError, parameter
 from crossent.literals import parse_number
 from crossent.scoring.columns import names
+from crossent.scoring.columns.advice import no_reading
 from crossent.scoring.columns.candidates import is_ranked, is_sound
 from crossent.scoring.columns.classes import (
     Classes,
@@ -49,6 +50,11 @@ def pair(survey: Survey, start: Layout) -> list[Layout]:
     if truth.form == "single" and not options.multilabel:
         return _with_labels(survey, start, width)
     if survey.width(truth) != width:
+        if truth.form == "list" and options.multilabel:
+            raise TableError(
+                f"{truth} must have a 0 or 1 for each of the {width} labels of {model}. If it "
+                "lists the labels that apply, convert it with scikit-learn's MultiLabelBinarizer"
+            )
         raise TableError(
             f"the truth ({truth}) has {survey.width(truth)} classes, "
             f"but the model ({model}) has {width}"
@@ -200,12 +206,14 @@ def _two_outcomes(survey: Survey, start: Layout) -> Classes:
     raise _too_many(survey, start, labels)
 
 
-def _too_many(survey: Survey, start: Layout, labels: Mapping[str, int]) -> LabelError:
+def _too_many(survey: Survey, start: Layout, labels: Mapping[str, int]) -> CrossentError:
     column = max([start.truth.name, *start.model.keys], key=lambda c: len(survey[c].labels))
     held = f"{survey.title(column)!r} holds more than two labels ({listing(labels, 5)})"
     if survey[start.truth.name].fractions:
         advice = ". To score a model of a continuous outcome, give its log-density with "
         return LabelError(held + advice + parameter("log_likelihood"))
+    if max(labels.values(), default=0) == 1 and not (start.names[0] or start.model.keys):
+        return no_reading(survey, has_model=True)
     if start.model.form == "pick":
         return LabelError(
             f"{held}. A pick and its confidence do not say how the rest of the probability was "

@@ -20,7 +20,7 @@ MAX_MODELS = 500
 def plan_tables(tables: Sequence[Table], truth: Table | None, options: Options) -> Job:
     """A model in each table."""
     _check_count(len(tables), "there are")
-    return plan(tables[0], truth, options, tables=tables[1:])
+    return plan(tables[0], truth, options, tables=tables[1:], are_equals=True)
 
 
 def plan_columns(table: Table, truth: Table | None, options: Options) -> Job:
