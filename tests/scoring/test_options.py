@@ -185,7 +185,7 @@ def test_masked_outcomes_are_unscored_and_masked_forecasts_are_missing():
 def test_the_advice_for_a_second_table_of_two_models_leads_to_its_figure():
     ours = {"label": [1, 0, 1, 1], "prob": [0.6, 0.3, 0.5, 0.9]}
     theirs = {"old": [0.7, 0.2, 0.6, 0.8], "new": [0.5, 0.4, 0.9, 0.7]}
-    assert "label='label', against_prob='new'" in refusal(ours, against=theirs)
+    assert "against_prob='new'" in refusal(ours, against=theirs)
     gap = log_loss(ours["label"], ours["prob"]) - log_loss(ours["label"], theirs["new"])
     found = score(ours, against=theirs, label="label", against_prob="new")
     assert found.against.difference == pytest.approx(gap)
@@ -204,3 +204,9 @@ def test_ids_beside_a_model_are_no_truth():
 def test_lists_of_the_labels_that_apply_are_named_as_such():
     table = {"labels": [[0, 2], [1], []], "probs": [[0.8, 0.1, 0.6]] * 3}
     assert "a 0 or 1 for each of the 3 labels" in refusal(table, multilabel=True)
+
+
+def test_an_offer_repeats_no_option_that_was_typed():
+    table = {"won": [1, 0, 1, 1], "old": [0.7, 0.2, 0.6, 0.8], "new": [0.5, 0.4, 0.9, 0.7]}
+    offers = command_refusal(table, label="won").splitlines()[1:]
+    assert sorted(map(str.strip, offers)) == ["--prob new", "--prob old"]

@@ -24,7 +24,8 @@ def choices(
     fit = dict(zip(layouts, fits(survey, layouts), strict=True))
     layouts.sort(key=lambda each: (bool(each.needs), -fit[each].skill))
     layouts.sort(key=lambda each: (fit[each].skill <= 0, -sum(each.names) * by_names))
-    lines = ["\n  " + layout.typed(survey.table.columns) for layout in layouts[:MAX_CHOICES]]
+    given = [key for key in ("label", "prob") if getattr(survey.options, key)]
+    lines = ["\n  " + each.typed(survey.table.columns, given) for each in layouts[:MAX_CHOICES]]
     if lines and ((more := len(layouts) - len(lines)) or is_cut):
         lines.append(Message.of(f"\nThe list is cut: there are {'over ' * is_cut}{more:,} more."))
     return Message.of(*lines)

@@ -1,5 +1,6 @@
 """Which columns hold the truth and the model, and how to read them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -66,10 +67,11 @@ class Layout:
         """The outcome whose probability a single column gives."""
         return self.classes.names[1] if self.model.form == "single" else None
 
-    def typed(self, among: tuple[str, ...] = ()) -> Message:
+    def typed(self, among: tuple[str, ...] = (), given: Sequence[str] = ()) -> Message:
         """The parameters that ask for this reading, ready to paste.
 
-        Many columns are written as a pattern, if it selects no others from `among`.
+        Many columns are written as a pattern, if it selects no others from `among`. Parameters
+        that are already `given` are left out, since to repeat one would name its column twice.
         """
         model = self.model
         values = {"label": _selection(self.truth, among)}
@@ -80,7 +82,7 @@ class Layout:
         if self.needs:
             keyword, value = self.needs
             values[keyword] = value if isinstance(value, str) else list(value)
-        *first, last = values.items()
+        *first, last = [each for each in values.items() if each[0] not in given] or values.items()
         start = (parameter(k, v, python=f"{k}={v!r},") + " " for k, v in first)
         return Message.of(*start, parameter(*last))
 
