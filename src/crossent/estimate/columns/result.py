@@ -121,7 +121,7 @@ def _gains(result: TableSummary, target: ColumnSummary) -> Iterator[Block]:
         best = telling[0]
         claim = "gives away" if best.leak else "tells most about"
         # A lead within the other's noise is no lead.
-        rivals = [
+        runners_up = [
             each.name
             for each in telling[1:]
             if not best.leak and (each.interval or (0, 0))[1] >= (best.gain or 0)
@@ -129,7 +129,7 @@ def _gains(result: TableSummary, target: ColumnSummary) -> Iterator[Block]:
         yield Lead(
             f"{_names([best.name])} {claim} {goal}: {_amount(best.gain or 0, result)}, "
             f"or {Percent(best.share or 0)} of its entropy"
-            + (f", with {_names(rivals, 2)} too close to tell apart." if rivals else ".")
+            + (f", with {_names(runners_up, 2)} too close to tell apart." if runners_up else ".")
         )
     entropy = _amount(target.entropy, result) + f" in {target.bins} bins" * bool(target.bins)
     yield Subject(
