@@ -4,6 +4,7 @@ Ranks take seconds to start, so each world is one test here, whose ranks run pyt
 To run some of them alone: python tests/world.py 2 tests/torch/on_ranks/losses.py -k soft
 """
 
+import os
 import re
 import sys
 from pathlib import Path
@@ -34,6 +35,8 @@ pytestmark = pytest.mark.skipif(
     ids=["two ranks", "three ranks", "two by two"],
 )
 def test_a_world_agrees_with_one_process(ranks, files, cases):
+    if ranks > 2 and not os.environ.get("CROSSENT_THOROUGH"):
+        pytest.skip("needs CROSSENT_THOROUGH=1")
     paths = [ROOT / f"tests/torch/on_ranks/{name}.py" for name in files]
     output = run(sys.executable, ROOT / "tests/world.py", ranks, *paths, "-k", cases)
     assert len(re.findall(r"\d+ passed", output)) == ranks
