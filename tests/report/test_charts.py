@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from rich.cells import cell_len
 
 from crossent.report import (
     Bars,
@@ -65,7 +66,9 @@ def test_an_infinite_value_gets_no_bar():
 def test_the_terminal_isolates_right_to_left_labels_and_keeps_columns_in_line():
     assert "\u2068אב\u2069  1 : 3" in terminal.text([Tree("t", [Node("אב", "1 : 3")])])
     table = terminal.text([Table("", ["name", "n"], [("אב", 1), ("ab", 1)])])
-    assert table.splitlines()[1:] == ["\u2068אב\u2069    1", "ab    1"]
+    # Older releases of Rich give the two invisible marks a cell each.
+    gap = " " * (4 - cell_len("\u2068\u2069"))
+    assert table.splitlines()[1:] == [f"\u2068אב\u2069{gap}1", "ab    1"]
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

@@ -35,7 +35,8 @@ def test_a_column_of_a_rare_type_may_be_used_or_not(kind):
 @pytest.mark.parametrize("suffix", ["parquet", "feather"])
 def test_files_give_the_same_texts_to_a_process_without_pandas(tmp_path, suffix):
     kinds, path = ["period", "interval", "uuid"], tmp_path / f"rows.{suffix}"
-    table = pa.table(frame(*kinds))
+    ids = pa.array([each.bytes for each in IDS], pa.uuid())
+    table = pa.table(frame("period", "interval")).append_column("uuid", ids)
     if suffix == "parquet":
         pa.parquet.write_table(table, path)
     else:
