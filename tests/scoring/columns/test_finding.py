@@ -135,3 +135,15 @@ def test_features_with_many_values_cost_no_pass_but_a_late_flag_does(monkeypatch
     monkeypatch.setattr(Table, "batches", lambda *args: passes.append(1) or batches(*args))
     assert score(data).cross_entropy == case.loss
     assert len(passes) == 2  # The first rows, and the scoring.
+
+
+def test_hundreds_of_columns_named_after_sorted_classes_cost_no_pass(monkeypatch):
+    from crossent.tables import Table
+
+    names, y = np.array([f"c{k:03}" for k in range(200)]), np.arange(4000) // 20
+    p = 0.02 * np.eye(200)[y] + 0.98 * np.random.default_rng(0).dirichlet(np.ones(200), 4000)
+    passes, batches = [], Table.batches
+    monkeypatch.setattr(Table, "batches", lambda *args: passes.append(1) or batches(*args))
+    found = score({"label": names[y], **dict(zip(names.tolist(), p.T, strict=True))})
+    assert isclose(found.cross_entropy, -np.log(p[np.arange(4000), y]).mean())
+    assert len(passes) == 2

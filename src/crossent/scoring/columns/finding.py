@@ -19,7 +19,7 @@ from crossent.scoring.columns.evidence import MIN_ROWS
 from crossent.scoring.columns.layout import Layout, Part
 from crossent.scoring.columns.names import Name, follows
 from crossent.scoring.columns.readings import Readings, list_readings
-from crossent.scoring.columns.survey import Survey
+from crossent.scoring.columns.survey import MAX_LABELS, Survey
 from crossent.tables import fold, listing
 
 _AMBIGUOUS = "can be read in more than one way"
@@ -148,7 +148,11 @@ def _is_settled(survey: Survey, layout: Layout) -> bool:
     if min(layout.names) < Name.USUAL:
         width = len(layout.classes)
         has_all = layout.truth.form == "single" and len(truth.labels) == width
-        return has_all and all(len(survey[column].labels) > width for column in others)
+        # Columns that are named after the labels so far need no later label to vouch for them.
+        is_named = model.form == "columns" and layout.truth.form == "single"
+        is_named = is_named and layout.names[0] >= Name.USUAL and layout.names[1] == Name.WEAK
+        most = min(width, MAX_LABELS)
+        return (has_all or is_named) and all(len(survey[c].labels) > most for c in others)
     # No sum would show that a logit is missing, so any column that is empty so far may be one.
     late = {c for c in others if survey.options.logits and not survey[c].filled}
     is_open = any(guessed_from(FEATURE_LIKE, survey, layout))

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import groupby
 from math import inf
 from typing import Any, Self
 
@@ -24,6 +25,7 @@ from crossent.tables.distributed import DistributedTable
 from crossent.tables.table import HEAD_ROWS
 
 MAX_LABELS = 100
+_JOINED_ROWS, _JOINED_CELLS = 10_000, 10_000_000
 
 
 @dataclass(frozen=True)
@@ -238,7 +240,7 @@ Surveyed = tuple[dict[str, Profile], Batch]
 
 def _survey(batches: Iterator[Batch], select: Callable[[Batch], Batch]) -> Surveyed:
     total: Surveyed = {}, Batch(np.empty(0, np.int64), {})
-    for batch in filter(len, map(select, batches)):
+    for batch in _lengthened(filter(len, map(select, batches))):
         profiles = {name: Profile.of(column) for name, column in batch.columns.items()}
         # Only the rows that will stay in the sample are worth turning into text.
         staying = _draw(Batch(np.concatenate([total[1].rows, batch.rows]), {})).rows
@@ -248,17 +250,41 @@ def _survey(batches: Iterator[Batch], select: Callable[[Batch], Batch]) -> Surve
     return total
 
 
+def _lengthened(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Join the short batches of a wide file, since each column of a batch has a fixed cost."""
+
+    def kind(batch: Batch) -> object:
+        types = [(column.source, column.cells.type) for column in batch.columns.values()]
+        # Two dictionaries may not fit in one index type, so such a batch stays alone.
+        return object() if any(pa.types.is_dictionary(each) for _, each in types) else types
+
+    for _, alike in groupby(batches, kind):
+        for first in alike:
+            wanted = min(_JOINED_ROWS, _JOINED_CELLS // max(len(first.columns), 1))
+            parts = [first]
+            while sum(map(len, parts)) < wanted and (following := next(alike, None)):
+                parts.append(following)
+            yield _joined(parts)
+
+
+def _joined(parts: Sequence[Batch]) -> Batch:
+    """The rows of several batches, in the columns that all have."""
+    if len(parts) == 1:
+        return parts[0]
+    rows = np.concatenate([part.rows for part in parts])
+    columns = {
+        name: replace(column, cells=pa.concat_arrays([p[name].cells for p in parts]), rows=rows)
+        for name, column in parts[0].columns.items()
+        if all(name in part.columns for part in parts)
+    }
+    return Batch(rows, columns)
+
+
 def _merge(one: Surveyed, other: Surveyed) -> Surveyed:
     if not (one[0] and other[0]):
         return one if one[0] else other
     (profiles, first), (more, second) = one, other
-    rows = np.concatenate([first.rows, second.rows])
-    columns = {
-        name: replace(column, cells=pa.concat_arrays([column.cells, second[name].cells]), rows=rows)
-        for name, column in first.columns.items()
-        if name in second.columns
-    }
-    return {name: profiles[name] + more[name] for name in profiles}, _draw(Batch(rows, columns))
+    return {name: profiles[name] + more[name] for name in profiles}, _draw(_joined([first, second]))
 
 
 def _draw(batch: Batch) -> Batch:
